@@ -1,0 +1,24 @@
+"""Install the peers, run them and Rollick in turn, and print ratios and peak memory."""
+
+import argparse
+from fnmatch import fnmatch
+
+from benchmarks import training
+from benchmarks.comparison import run_race, table
+
+
+def main() -> None:
+    """Run the workloads named on the command line, or all."""
+    races = training.RACES
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    names = ", ".join(race.name for race in races)
+    parser.add_argument("workloads", nargs="*", default=["*"], help=f"names or patterns: {names}")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each side (default: 3)")
+    arguments = parser.parse_args()
+    chosen = [one for one in races if any(fnmatch(one.name, p) for p in arguments.workloads)]
+    if not chosen:
+        parser.error(f"the workloads are {names}")
+    print(table([(race, run_race(race, arguments.repeats)) for race in chosen]))
+
+
+main()

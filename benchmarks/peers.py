@@ -1,0 +1,33 @@
+"""The peers, each installed in a virtual environment of its own."""
+
+import os
+import subprocess
+import sys
+import venv
+from importlib.metadata import version
+from pathlib import Path
+
+HOME = Path(os.environ.get("ROLLICK_PEERS", Path(__file__).parents[1] / ".nox" / "peers"))
+
+REQUIREMENTS = {
+    "SB3": ["stable-baselines3==2.9.2"],
+    "SBX": ["sbx-rl==0.28.0", "stable-baselines3==2.9.2", "jax==0.10.2"],
+}
+
+# Every side steps the same envs, on the same libraries.
+SHARED = ["torch", "gymnasium", "mujoco", "imageio"]
+
+
+def python_for(side: str) -> str:
+    """Return the interpreter for Rollick or a peer, installing the peer if need be."""
+    if side not in REQUIREMENTS:
+        return sys.executable
+    wanted = [*REQUIREMENTS[side], *(f"{one}=={version(one).partition('+')[0]}" for one in SHARED)]
+    home = HOME / side.lower()
+    python, stamp = home / ("Scripts" if os.name == "nt" else "bin") / "python", home / "installed"
+    if not stamp.exists() or stamp.read_text().split() != wanted:
+        print(f"Installing {side} into {home}", file=sys.stderr)
+        venv.create(home, clear=True, with_pip=True, symlinks=os.name != "nt")
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        stamp.write_text("\n".join(wanted))
+    return str(python)

@@ -1,0 +1,147 @@
+"""The commands and their flags. The work is in modules that are imported on demand."""
+
+import gc
+import importlib
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rollick.cli._reporting import reporting
+
+app = typer.Typer(
+    help="Train reinforcement-learning agents, fast.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+"""The Typer application."""
+
+
+class _Format(StrEnum):
+    onnx = "onnx"
+
+
+class _Which(StrEnum):
+    latest = "latest"
+    best = "best"
+
+
+_Run = Annotated[Path, Argument(metavar="RUN", help="A run folder or a checkpoint file.")]
+_Checkpoint = Annotated[_Which, Option(help="Which of the run's checkpoints.")]
+_Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
+_Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Set a config key, as in model.hidden=[128,128]."),
+]
+
+
+@app.command()
+def train(
+    env: Annotated[
+        str | None,
+        Argument(
+            metavar="ENV|CONFIG.yaml",
+            help="A Gymnasium id, envpool:Id, module:name, file.py:name or a config file.",
+        ),
+    ] = None,
+    algo: Annotated[
+        str | None, Option(metavar="NAME", help="The algorithm.  [default: ppo]")
+    ] = None,
+    steps: Annotated[
+        str | None,
+        Option(
+            metavar="N",
+            help="The run's total of agent decisions. By default, stop at the env's reward "
+            "threshold or at 1,000,000.",
+        ),
+    ] = None,
+    stop_return: Annotated[
+        float | None, Option(metavar="R", help="Stop once the last 20 episodes average R.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="RUN", help="The run folder.  [default: runs/ENV-NUMBER]")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in that folder.")] = False,
+    settings: _Set = None,
+    as_json: _Json = False,
+) -> None:
+    """Train an agent."""
+    flags = {"algo": algo, "steps": steps, "stop_return": stop_return, "seed": seed}
+    with reporting(as_json) as report:
+        _load("_train").train(env, flags, settings or [], out, resume, report)
+
+
+@app.command("eval")
+def evaluate(
+    run: _Run,
+    episodes: Annotated[int, Option(min=1, metavar="N", help="How many to play.")] = 10,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="Film the first episode, as mp4, gif or webm.")
+    ] = None,
+    checkpoint: _Checkpoint = _Which.latest,
+    seed: Annotated[int, Option(min=0, max=2**30, metavar="S", help="The env's seed.")] = 0,
+    explore: Annotated[bool, Option("--explore", help="Draw actions as in training.")] = False,
+    settings: _Set = None,
+    as_json: _Json = False,
+) -> None:
+    """Score a trained agent."""
+    with reporting(as_json) as report:
+        _load("_inspect").score(
+            run,
+            checkpoint.value,
+            settings or [],
+            report,
+            episodes,
+            video,
+            seed=seed,
+            explore=explore,
+        )
+
+
+@app.command()
+def export(
+    run: _Run,
+    out: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
+    format: Annotated[_Format, Option(help="The kind of file.")] = _Format.onnx,
+    checkpoint: _Checkpoint = _Which.latest,
+    opset: Annotated[int, Option(metavar="N", help="The ONNX opset, from 9 to 17.")] = 17,
+    explore: Annotated[bool, Option("--explore", help="Draw actions inside the model.")] = False,
+) -> None:
+    """Write a trained policy as one self-contained file."""
+    with reporting() as report:
+        _load("_inspect").export(run, checkpoint.value, out, report, opset=opset, explore=explore)
+
+
+@app.command()
+def check(
+    config: Annotated[str, Argument(metavar="CONFIG.yaml", help="A config file, or an env.")],
+    settings: _Set = None,
+) -> None:
+    """Validate a config, and print it with every default filled in."""
+    with reporting() as report:
+        _load("_inspect").check(config, settings or [], report)
+
+
+def main() -> None:
+    """Run the command line, and exit with its status."""
+    # So that `module:name` finds the user's modules, as it would under `python -m`.
+    sys.path.append(str(Path.cwd()))
+    app(prog_name="rollick")
+
+
+def _load(module: str) -> Any:
+    # PyTorch's import makes a million lasting objects, which the collector would scan many times
+    # over, and again at exit. That is a fifth of the time to solve CartPole.
+    gc.disable()
+    try:
+        return importlib.import_module(f"rollick.cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()

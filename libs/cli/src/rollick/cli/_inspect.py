@@ -1,0 +1,77 @@
+"""The commands that only read a run or a config: ``eval``, ``export`` and ``check``."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rollick.cli._flags import parse_settings
+from rollick.cli._reporting import Report
+from rollick.envs import UsageError
+from rollick.rl import Policy, Trainer, load_config
+from rollick.rl.checkpoint import Checkpoint, Which
+from rollick.rl.evaluation import copies_for, evaluate, record_video
+from rollick.rl.policy import export_onnx
+from rollick.rl.trainer import seed_globals, to_yaml
+
+
+def score(
+    run: Path,
+    which: Which,
+    pairs: Sequence[str],
+    report: Report,
+    episodes: int,
+    video: Path | None,
+    *,
+    seed: int,
+    explore: bool,
+) -> None:
+    """Play episodes with a run's policy in a run's env, and print how they went."""
+    checkpoint = Checkpoint.read(run, which)
+    config = load_config(checkpoint.description["config"], *parse_settings(pairs))
+    custom: Any = config.model.custom
+    policy, make_env = Policy.load(checkpoint, model=custom), config.env_factory()
+    options: dict[str, Any] = {"seed": seed, "explore": explore, "max_steps": config.eval_max_steps}
+    if video is not None:
+        seed_globals(seed)
+        with make_env(1, seed=seed, render=True) as env:
+            record_video(policy, env, video, **options)
+        report.say(f"Wrote {video}")
+    seed_globals(seed)
+    with make_env(copies_for(episodes, config.num_envs), seed=seed) as env:
+        played = evaluate(policy, env, episodes, **options)
+
+    returns, length, stats = played.returns, played.lengths.mean(), played.stat_means()
+    report.say(
+        f"{len(played):,} episodes: return {returns.mean():,.1f} +/- {returns.std():,.1f} "
+        f"(from {returns.min():,.1f} to {returns.max():,.1f}), length {length:,.1f}"
+    )
+    for name, mean in stats.items():
+        report.say(f"  {name}: {mean:.4g}")
+    report.give(
+        {
+            "episodes": len(played),
+            "return_mean": returns.mean(),
+            "return_std": returns.std(),
+            "length_mean": length,
+            "returns": returns.tolist(),
+            "info": stats,
+        }
+    )
+
+
+def export(run: Path, which: Which, out: Path, report: Report, **options: Any) -> None:
+    """Write a run's policy as ONNX."""
+    if out.exists() and out.suffix.lower() != ".onnx":
+        raise UsageError(f"{out} exists and is not an ONNX model, so it is left as it is.")
+    export_onnx(Policy.load(run, checkpoint=which), out, **options)
+    report.say(f"Wrote {out}")
+
+
+def check(source: str, pairs: Sequence[str], report: Report) -> None:
+    """Build all that a config names, train nothing, and print it resolved."""
+    config = load_config(source, *parse_settings(pairs))
+    with redirect_stdout(sys.stderr), Trainer(config) as trainer:
+        resolved = trainer.config.to_plain() | {"seed": config.seed}
+    report.say(to_yaml(resolved).rstrip())

@@ -1,0 +1,93 @@
+"""``rollick train``."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rollick.cli._display import show_progress
+from rollick.cli._flags import parse_settings
+from rollick.cli._reporting import Report
+from rollick.envs import UsageError
+from rollick.rl import Trainer, TrainResult, load_config
+from rollick.rl.checkpoint import Checkpoint
+from rollick.rl.trainer import merge_settings
+
+_RUNS = Path("runs")
+
+
+def train(
+    source: str | None,
+    flags: Mapping[str, Any],
+    pairs: Sequence[str],
+    out: Path | None,
+    resume: bool,
+    report: Report,
+) -> None:
+    """Train, show progress, and say how it ended."""
+    if source is None and not (resume and out):
+        raise UsageError("Name an env or a config file, as in: rollick train CartPole-v1")
+    given = {key: value for key, value in flags.items() if value is not None}
+    if "steps" in given:
+        given |= parse_settings([f"steps={given['steps']}"])[0]
+    overrides = parse_settings(pairs)
+    settings = merge_settings(source or {}, *overrides, given)
+    out = out or _default_folder(str(load_config(settings).env), resume)
+    if resume and source and not any("env" in override for override in overrides):
+        _check_same_env(out, settings.get("env"))
+
+    with Trainer(settings, out=out, resume=resume) as trainer:
+        config, start = trainer.config, trainer.result.steps
+        verb = f"Resuming at step {start:,}:" if resume else "Training"
+        report.say(f"{verb} {config.algo.upper()} on {config.env}, seed {config.seed}, in {out}")
+        try:
+            with show_progress(trainer, report.stream):
+                trainer.train()
+        except KeyboardInterrupt:
+            _conclude(trainer.result, start, out, report)
+            raise
+        except Exception as error:
+            error.add_note(f"The last good checkpoint is in {out}.")
+            raise
+        _conclude(trainer.result, start, out, report)
+
+
+def _default_folder(env: str, resume: bool) -> Path:
+    """Return ``runs/NAME-NUMBER``: the next that is free, or to resume, the last that is taken."""
+    name = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]).strip(".-")
+    suffixes = (one.name.removeprefix(f"{name}-") for one in _RUNS.glob(f"{name}-*"))
+    last = max((int(suffix) for suffix in suffixes if suffix.isdecimal()), default=0)
+    if resume and not last:
+        raise UsageError(f"There is no run of {name} in {_RUNS}/. Name the folder with --out.")
+    return _RUNS / f"{name}-{last if resume else last + 1}"
+
+
+def _check_same_env(run: Path, env: Any) -> None:
+    saved = Checkpoint.read(run).description["config"]["env"]
+    if env is not None and load_config({"env": env}).env != saved:
+        raise UsageError(
+            f"{run} was trained on {saved}. If you mean to continue it on {env}, "
+            f"add --set env={env}"
+        )
+
+
+def _conclude(result: TrainResult, start: int, out: Path, report: Report) -> None:
+    if result.reason == "steps" and result.steps == start:
+        report.say(f"The run has done its {result.steps:,} steps. To go on, give a larger --steps.")
+    else:
+        ending = {"steps": "Finished", "return": "Reached the target return"}
+        scores = {"return": result.return_mean, "best evaluation": result.best_eval_return}
+        shown = [f"{name} {score:,.1f}" for name, score in scores.items() if score is not None]
+        report.say(
+            f"{ending.get(result.reason or '', 'Stopped')} after {result.steps:,} steps and "
+            f"{result.seconds:,.1f} s" + (f": {', '.join(shown)}." if shown else ".")
+        )
+    folder = f'"{out}"' if " " in str(out) else out
+    stopped = result.reason not in ("steps", "return")
+    report.say(
+        f"Continue with: rollick train --out {folder} --resume"
+        if stopped
+        else f"Score it with: rollick eval {folder}"
+    )
+    report.give({**asdict(result), "run": str(out)})

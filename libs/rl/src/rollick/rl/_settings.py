@@ -1,0 +1,130 @@
+"""What every config class shares: strict fields, readable errors and a form that can be saved."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeAlias
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+)
+
+from rollick.envs import UsageError, did_you_mean, import_object, import_path
+
+_UNSAVED = "<not saved: "
+
+
+class Settings(BaseModel):
+    """A frozen group of config keys that refuses any key it does not know."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_default=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate plain values.
+
+        Raises:
+            rollick.envs.UsageError: With a line for each key that is wrong.
+        """
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            lines = dict.fromkeys(cls._explain(problem) for problem in error.errors())
+            raise UsageError("\n".join(lines)) from None
+
+    def to_plain(self) -> dict[str, Any]:
+        """Return the values as JSON can hold them, with import paths in place of code."""
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        """Return every key, nested ones with dots."""
+        found = []
+        for name, field in cls.model_fields.items():
+            found.append(name)
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+                found += [f"{name}.{inner}" for inner in field.annotation.keys()]  # noqa: SIM118
+        return found
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] in ("extra_forbidden", "invalid_key"):
+            return f"Unknown key '{key}'.{did_you_mean(key, cls.keys())}"
+        if problem["type"] == "missing":
+            return f"{key} must be set."
+        message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        return f"{key} is {problem['input']!r:.60}, but {message}." if key else f"{message}."
+
+
+def load_code(code: str | Callable[..., Any], key: str) -> Any:
+    """Return the class or function that a :data:`Code` setting stands for."""
+    if not isinstance(code, str):
+        return code
+    try:
+        return import_object(code)
+    except UsageError as error:
+        raise UsageError(f"{key}: {error}") from error
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _code(value: Any) -> Any:
+    if callable(value):
+        return value
+    if not isinstance(value, str):
+        raise ValueError("should be a name, or a class or function (not what it builds)")
+    source, _, name = value.rpartition(":")
+    if "<" in name:
+        raise ValueError("a checkpoint cannot hold code that has no import path: pass it again")
+    # Absolute, so that a saved run finds the file from any folder.
+    return f"{Path(source).expanduser().resolve()}:{name}" if source.endswith(".py") else value
+
+
+def _saved_code(value: Any) -> str:
+    return value if isinstance(value, str) else import_path(value)
+
+
+def _saved_data(value: Any) -> Any:
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _saved_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_saved_data(item) for item in value]
+    if isinstance(value, np.generic | Path):
+        return value.item() if isinstance(value, np.generic) else str(value)
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    return f"{_UNSAVED}{type(value).__name__}>"
+
+
+def _all_saved(arguments: dict[str, Any]) -> dict[str, Any]:
+    for key, value in arguments.items():
+        if isinstance(value, str | list | dict) and _UNSAVED in repr(value):
+            raise ValueError(f"a checkpoint cannot hold a value such as '{key}': pass it again")
+    return arguments
+
+
+Integer: TypeAlias = Annotated[int, BeforeValidator(_number)]
+Real: TypeAlias = Annotated[float, BeforeValidator(_number)]
+Code: TypeAlias = Annotated[
+    str | Callable[..., Any], PlainValidator(_code), PlainSerializer(_saved_code)
+]
+Arguments: TypeAlias = Annotated[
+    dict[str, Any], AfterValidator(_all_saved), PlainSerializer(_saved_data)
+]

@@ -1,0 +1,109 @@
+"""The keys that every run has, whatever its algorithm."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Literal
+
+import gymnasium
+from pydantic import Field, field_validator
+
+from rollick.envs import EnvFactory, UsageError, did_you_mean
+from rollick.rl._settings import Arguments, Code, Integer, Real, Settings, load_code
+from rollick.rl.models import ModelConfig
+
+
+class _Wrapper(Settings):
+    name: Code
+    kwargs: Arguments = Field({})
+
+    def load(self) -> Any:
+        if isinstance(self.name, str) and ":" not in self.name:
+            if self.name not in (known := gymnasium.wrappers.__all__):
+                raise UsageError(f"Unknown wrapper '{self.name}'.{did_you_mean(self.name, known)}")
+            return partial(getattr(gymnasium.wrappers, self.name), **self.kwargs)
+        return partial(load_code(self.name, "wrappers"), **self.kwargs)
+
+
+class Config(Settings):
+    """A run's settings. Each algorithm's config adds its own keys to these.
+
+    Make one with :func:`~rollick.rl.trainer.load_config`, or pass the keys straight to
+    :class:`~rollick.rl.trainer.Trainer`.
+    """
+
+    env: Code = Field(
+        description="A Gymnasium id (also as `module:Id`), `envpool:Id`, `module:name` or "
+        "`file.py:name`; in Python, also a class or function that builds the env."
+    )
+    env_kwargs: Arguments = Field({}, description="Keyword arguments for the env.")
+    wrappers: tuple[_Wrapper, ...] = Field(
+        (),
+        description="Wrappers, innermost first. Each is a name from `gymnasium.wrappers` or an "
+        "import path, alone or as `{name: ..., kwargs: {...}}`.",
+    )
+    algo: str = Field(description="The algorithm.")
+    seed: Integer | None = Field(
+        None, ge=0, description="Fixes the whole run. By default one is drawn, and saved."
+    )
+    steps: Integer | None = Field(
+        None,
+        gt=0,
+        description="The run's total of agent decisions, which schedules span. By default a run "
+        "stops at the env's reward threshold, or after 1,000,000.",
+    )
+    stop_return: Real | None = Field(
+        None, description="Stop once the last 20 training episodes average this."
+    )
+    num_envs: Integer = Field(8, gt=0, le=1_000_000, description="Copies of the env, in all.")
+    workers: Literal["auto", 0] = Field(
+        "auto", description="Sampling processes. Envs run in the trainer's own, so this is 0."
+    )
+    device: str = Field(
+        "auto", description="`cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where dense models fit."
+    )
+    capture: bool = Field(
+        True, description="Whether to capture and replay. Turn it off to debug a model."
+    )
+    model: ModelConfig = Field(default_factory=ModelConfig, description="The network.")
+    normalize_obs: bool = Field(
+        True, description="Whether Box observations are standardised by running statistics."
+    )
+    init_from: str | None = Field(
+        None, description="A run or checkpoint whose policy to start from, at step 0."
+    )
+    checkpoint_every: Integer | None = Field(
+        None, gt=0, description="Steps between checkpoints. By default, one every 10 seconds."
+    )
+    eval_every: Integer | None = Field(
+        None,
+        ge=0,
+        description="Steps between evaluations, or 0 for none. By default they are spaced to cost "
+        "a twentieth of the steps. One more comes at the end.",
+    )
+    eval_episodes: Integer = Field(10, gt=0, description="Episodes in an evaluation.")
+    eval_max_steps: Integer = Field(
+        10_000, gt=0, description="Where evaluation cuts an episode, if the env has no time limit."
+    )
+
+    def env_factory(self) -> EnvFactory:
+        """Return what builds this config's env, with its arguments and wrappers."""
+        return EnvFactory(self.env, self.env_kwargs, [wrapper.load() for wrapper in self.wrappers])
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _from_names(cls, given: Any) -> Any:
+        listed = given if isinstance(given, list | tuple) else [given]
+        return [one if isinstance(one, Mapping | _Wrapper) else {"name": one} for one in listed]
+
+    @field_validator("init_from", mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return str(given) if hasattr(given, "__fspath__") else given
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, given: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", given):
+            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        return given

@@ -1,0 +1,149 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from rollick.rl._settings import Integer, Real
+from rollick.rl.algorithms._algorithm import Algorithm
+from rollick.rl.algorithms._config import Config
+from rollick.rl.batch import SampleBatch
+from rollick.rl.execution import (
+    Learner,
+    RewardScaler,
+    ValueEstimator,
+    estimate_advantages,
+    standardize,
+)
+from rollick.rl.exploration import Schedule
+from rollick.rl.policy import Policy
+
+
+class PPOConfig(Config):
+    """The keys of a PPO run."""
+
+    algo: Literal["ppo"] = Field("ppo", description="The algorithm.")
+    rollout_steps: Integer = Field(
+        256, gt=0, le=1_000_000, description="Steps of each env between updates."
+    )
+    minibatch_size: Integer = Field(256, gt=0, description="The most rows in a gradient step.")
+    epochs: Integer = Field(10, gt=0, description="Passes over each rollout.")
+    learning_rate: Schedule = Field(Schedule(start=5e-4), description="Adam's step size.")
+    gamma: Real = Field(0.99, ge=0, le=1, description="The discount per step.")
+    gae_lambda: Real = Field(
+        0.95, ge=0, le=1, description="How far advantages trust rewards (1) over values (0)."
+    )
+    clip: Schedule = Field(
+        Schedule(start=0.2), description="How far an action's probability ratio may move from 1."
+    )
+    entropy_weight: Schedule = Field(
+        Schedule(start=0), description="The weight of the entropy bonus."
+    )
+    value_weight: Real = Field(0.5, ge=0, description="The weight of the squared value error.")
+    max_grad_norm: Real | None = Field(
+        0.5, gt=0, description="The largest norm of a gradient, or `null` for no limit."
+    )
+    normalize_reward: bool = Field(
+        True, description="Whether rewards are scaled by the running size of returns."
+    )
+    normalize_advantages: bool = Field(
+        True, description="Whether each rollout's advantages get mean 0 and deviation 1."
+    )
+
+
+class PPO(Algorithm):
+    """Several passes over each rollout, held near the policy that collected it by a clipped ratio.
+
+    Args:
+        config: The run's settings.
+        policy: The policy to improve.
+    """
+
+    config_class = PPOConfig
+
+    def __init__(self, config: PPOConfig, policy: Policy) -> None:
+        super().__init__(config, policy)
+        self.config = config
+        self.steps_per_iteration = config.num_envs * config.rollout_steps
+        rows = min(config.minibatch_size, self.steps_per_iteration)
+        self.reward_scaler = RewardScaler(config.gamma)
+        self.estimate_values = ValueEstimator(policy, rows=max(rows, 256), capture=config.capture)
+        self.learner = Learner(
+            policy,
+            self.loss,
+            minibatch_size=rows,
+            max_grad_norm=config.max_grad_norm,
+            capture=config.capture,
+        )
+
+    @property
+    def gradient_steps(self) -> int:
+        """How many optimiser steps it has taken in the whole run."""
+        return int(self.learner.optimizer.steps)
+
+    def learn(
+        self, batch: SampleBatch, progress: float, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """Estimate advantages, descend the loss, then update the observation statistics."""
+        config = self.config
+        rewards = self.reward_scaler(batch) if config.normalize_reward else batch["rewards"]
+        values, next_values = self.estimate_values(batch)
+        advantages = estimate_advantages(
+            batch,
+            rewards=rewards,
+            values=values,
+            next_values=next_values,
+            gamma=config.gamma,
+            gae_lambda=config.gae_lambda,
+        )
+        targets = values + advantages
+        explained_variance = 1 - advantages.var() / (targets.var() or np.nan)
+        if config.normalize_advantages:
+            advantages = standardize(advantages)
+
+        examples = SampleBatch(
+            **{key: batch[key] for key in ("obs", "masks", "actions", "log_probs") if key in batch},
+            advantages=advantages.astype(np.float32),
+            targets=targets.astype(np.float32),
+        )
+        settings = {
+            "learning_rate": config.learning_rate.value(progress),
+            "clip": config.clip.value(progress),
+            "entropy_weight": config.entropy_weight.value(progress),
+        }
+        metrics = self.learner.learn(examples, settings, epochs=config.epochs, rng=rng)
+        # Only now: the loss must see observations as the policy saw them when it acted.
+        self.policy.encoder.update(batch["obs"])
+        metrics["explained_variance"] = float(explained_variance)
+        return metrics | settings | self.policy.head.metrics()
+
+    def loss(
+        self, batch: Mapping[str, Tensor], settings: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """Return the clipped surrogate loss of each row, with its parts and two diagnostics."""
+        distribution, values = self.policy(batch["obs"], batch.get("masks"))
+        log_ratio = distribution.log_prob(batch["actions"]) - batch["log_probs"]
+        ratio, advantages = log_ratio.exp(), batch["advantages"]
+
+        # min(ratio * A, clipped ratio * A), written so that its gradient is a single product.
+        unclipped = ratio * advantages
+        ceiling = advantages + settings["clip"] * advantages.abs()
+        clipped = (unclipped > ceiling).float()
+        policy_loss = -(unclipped * (1 - clipped) + ceiling * clipped)
+
+        error = values - batch["targets"]
+        value_loss, entropy = error * error, distribution.entropy()
+        loss = policy_loss + self.config.value_weight * value_loss
+        if self.config.entropy_weight != Schedule(start=0):
+            loss = loss - settings["entropy_weight"] * entropy
+        return {
+            "loss": loss,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": ratio - 1 - log_ratio,
+            "clip_fraction": clipped,
+        }

@@ -1,0 +1,142 @@
+"""Three ways to run a function again on fixed input buffers."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rollick.rl.capture._graph import Graph, element_type
+from rollick.rl.capture._lowering import lower
+from rollick.rl.capture._sessions import open_session
+from rollick.rl.capture._trace import DRAW, RESIDENT, CaptureError, Trace, Value
+
+Function: TypeAlias = Callable[..., Sequence[Tensor]]
+
+# Below this many multiplications, waking a second thread costs more than it saves.
+_WORK_PER_THREAD = 10_000_000
+
+
+class Replay:
+    """Runs a function eagerly. Subclasses do the same work faster.
+
+    Attributes:
+        inputs: Arrays to fill before each :meth:`run`.
+    """
+
+    def __init__(self, function: Function, buffers: Sequence[Tensor], device: torch.device) -> None:
+        self.inputs = [buffer.numpy() for buffer in buffers]
+        self._function, self._buffers, self._device = function, buffers, device
+        self._residents: list[Tensor] = []
+        self._addresses: list[int] = []
+
+    def run(self) -> Sequence[NDArray[Any]]:
+        """Return the function's results, which the next run may overwrite."""
+        results = self._function(*(buffer.to(self._device) for buffer in self._buffers))
+        return [result.numpy(force=True) for result in results]
+
+    def is_stale(self) -> bool:
+        """Tell whether a tensor that the function uses has moved, as ``Module.to`` moves them."""
+        return list(map(Tensor.data_ptr, self._residents)) != self._addresses
+
+    def _watch(self, trace: Trace) -> None:
+        self._residents = [value.args[0] for value in trace.select(RESIDENT)]
+        self._addresses = [tensor.data_ptr() for tensor in self._residents]
+
+
+class OnnxReplay(Replay):
+    """Runs a trace in ONNX Runtime, reading weights straight from PyTorch's memory."""
+
+    def __init__(self, function: Function, buffers: Sequence[Tensor], trace: Trace) -> None:
+        super().__init__(function, buffers, torch.device("cpu"))
+        self._watch(trace)
+        # PyTorch still draws the random numbers, so its seed governs a replay as it does a call.
+        draws = {value: _allocate(value) for value in trace.select(DRAW)}
+        self._draws = [
+            partial(getattr(buffer, value.args[0]), *value.args[1:], **value.kwargs)
+            for value, buffer in draws.items()
+        ]
+        sources = dict(zip(trace.arguments, buffers, strict=True)) | draws
+        sources |= {value: value.args[0].detach() for value in trace.select(RESIDENT)}
+        results = [*trace.outputs, *(value for _, value in trace.updates)]
+        sinks = [_allocate(value) for value in results]
+
+        graph = Graph(opset=17)
+        for index, value in enumerate(sources):
+            graph.add_input(f"input_{index}", value)
+        lower(graph, trace.values)
+        for index, value in enumerate(results):
+            graph.add_output(f"output_{index}", value)
+        self._session = open_session(graph.serialize(), _threads_for(trace))
+
+        self._binding = self._session.io_binding()
+        self._bound = [*sources.values(), *sinks]
+        for index, tensor in enumerate(sources.values()):
+            self._binding.bind_input(f"input_{index}", *_location(tensor))
+        for index, tensor in enumerate(sinks):
+            self._binding.bind_output(f"output_{index}", *_location(tensor))
+        arrays = [sink.numpy() for sink in sinks]
+        self._outputs, changed = arrays[: len(trace.outputs)], arrays[len(trace.outputs) :]
+        targets = [tensor.detach().numpy() for tensor, _ in trace.updates]
+        self._updates = list(zip(targets, changed, strict=True))
+
+    def run(self) -> Sequence[NDArray[Any]]:
+        """Run the graph, then copy what it changed back to where it belongs."""
+        for draw in self._draws:
+            draw()
+        self._session.run_with_iobinding(self._binding)
+        for target, changed in self._updates:
+            target[...] = changed
+        return self._outputs
+
+
+class CudaReplay(Replay):
+    """Runs a function as a CUDA graph."""
+
+    def __init__(
+        self, function: Function, buffers: Sequence[Tensor], trace: Trace, device: torch.device
+    ) -> None:
+        super().__init__(function, [buffer.pin_memory() for buffer in buffers], device)
+        self._watch(trace)
+        staged = [buffer.to(device) for buffer in buffers]
+        results = [_allocate(value).pin_memory() for value in trace.outputs]
+        self._outputs = [result.numpy() for result in results]
+        self._graph = torch.cuda.CUDAGraph()
+        self._bound = [*staged, *results]
+        try:
+            with torch.cuda.device(device), torch.cuda.graph(self._graph):
+                for target, source in zip(staged, self._buffers, strict=True):
+                    target.copy_(source, non_blocking=True)
+                for target, source in zip(results, function(*staged), strict=True):
+                    target.copy_(source.detach(), non_blocking=True)
+        except RuntimeError as error:
+            raise CaptureError(f"CUDA could not record it: {error}") from error
+
+    def run(self) -> Sequence[NDArray[Any]]:
+        """Launch the graph and wait for it."""
+        self._graph.replay()
+        torch.cuda.current_stream(self._device).synchronize()
+        return self._outputs
+
+
+def _allocate(value: Value) -> Tensor:
+    return torch.zeros(value.shape, dtype=value.dtype)
+
+
+def _location(tensor: Tensor) -> tuple[Any, ...]:
+    if not tensor.is_contiguous():
+        raise CaptureError("it keeps a tensor that is not contiguous")
+    return "cpu", 0, element_type(tensor.dtype), list(tensor.shape), tensor.data_ptr()
+
+
+def _threads_for(trace: Trace) -> int:
+    work = 0
+    for value in trace.values:
+        if value.op in ("mm", "addmm", "bmm"):
+            work += math.prod(value.shape) * value.args[-1].shape[-2]
+        elif value.op == "convolution":
+            work += math.prod(value.shape) * math.prod(value.args[1].shape[1:])
+    return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))

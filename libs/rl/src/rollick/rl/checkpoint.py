@@ -1,0 +1,102 @@
+"""The checkpoint file: tensors in safetensors form, with a JSON description in its header."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from rollick.envs import UsageError
+from rollick.rl._files import replace_file
+
+__all__ = ["FORMAT_VERSION", "Checkpoint", "Which"]
+
+FORMAT_VERSION = 1
+"""The version that checkpoints are written in. Files from a later one are refused."""
+
+Which: TypeAlias = Literal["latest", "best"]
+"""The two checkpoints that a run keeps."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A run at one moment. It holds data only, never code.
+
+    Attributes:
+        description: The config, the counters and each policy's architecture, as JSON values.
+        tensors: Weights, statistics and optimiser state, named ``<policy id>/<name>``.
+    """
+
+    description: dict[str, Any]
+    tensors: dict[str, NDArray[Any]]
+
+    @staticmethod
+    def locate(run: str | PathLike[str], which: Which = "latest") -> Path:
+        """Return where a run folder keeps one of its checkpoints."""
+        if which not in ("latest", "best"):
+            raise UsageError(f"A run keeps its 'latest' and 'best' checkpoints, not '{which}'.")
+        return Path(run).expanduser() / "checkpoints" / f"{which}.safetensors"
+
+    @classmethod
+    def read(cls, path: str | PathLike[str], which: Which = "latest") -> "Checkpoint":
+        """Read a checkpoint file, or one of the checkpoints in a run folder.
+
+        Raises:
+            rollick.envs.UsageError: If it is missing, damaged or from a later version.
+        """
+        given = Path(path).expanduser()
+        file = given if given.is_file() else cls.locate(given, which)
+        if not given.exists():
+            raise UsageError(f"There is no run at {given}.")
+        if not file.is_file():
+            raise UsageError(f"{given} has no {which} checkpoint: {file} does not exist.")
+        try:
+            with safetensors.safe_open(file, "numpy") as opened:
+                header = opened.metadata() or {}
+                tensors = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118
+        except (safetensors.SafetensorError, OSError, TypeError, ValueError) as error:
+            raise UsageError(f"{file} is damaged or is not a checkpoint: {error}") from None
+        version = header.get("rollick_format", "")
+        if not version.isdecimal():
+            raise UsageError(f"{file} is damaged or is not a Rollick checkpoint.")
+        if int(version) > FORMAT_VERSION:
+            raise UsageError(
+                f"{file} has format version {version}, and this Rollick reads up to "
+                f"{FORMAT_VERSION}. Upgrade Rollick."
+            )
+        if header.get("sha256") != _digest(header.get("description", ""), tensors):
+            raise UsageError(f"{file} is damaged: its contents do not match its checksum.")
+        return cls(json.loads(header["description"]), tensors)
+
+    def write(self, file: Path) -> None:
+        """Replace ``file``, in such a way that a kill leaves the old or the new one whole."""
+        description = json.dumps(self.description)
+        header = {
+            "rollick_format": str(FORMAT_VERSION),
+            "description": description,
+            "sha256": _digest(description, self.tensors),
+        }
+        file.parent.mkdir(exist_ok=True)
+        replace_file(file, safetensors.numpy.save(self.tensors, header))
+
+    def tensors_under(self, prefix: str) -> dict[str, NDArray[Any]]:
+        """Return the tensors whose names start with ``prefix``, named without it."""
+        return {
+            name.removeprefix(prefix): tensor
+            for name, tensor in self.tensors.items()
+            if name.startswith(prefix)
+        }
+
+
+def _digest(description: str, tensors: dict[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype.name} {tensor.shape}".encode())
+        digest.update(np.ascontiguousarray(tensor).data)
+    return digest.hexdigest()

@@ -1,0 +1,23 @@
+"""The steps that a training plan is made of."""
+
+from rollick.rl.execution._adam import Adam
+from rollick.rl.execution._learner import DivergedError, Learner, Loss
+from rollick.rl.execution._returns import (
+    RewardScaler,
+    discounted_sums,
+    estimate_advantages,
+    standardize,
+)
+from rollick.rl.execution._values import ValueEstimator
+
+__all__ = [
+    "Adam",
+    "DivergedError",
+    "Learner",
+    "Loss",
+    "RewardScaler",
+    "ValueEstimator",
+    "discounted_sums",
+    "estimate_advantages",
+    "standardize",
+]

@@ -1,0 +1,65 @@
+"""Adam over one flat vector, so that a step is a dozen operators whatever the model."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+_BETA1, _BETA2 = 0.9, 0.999
+
+
+class Adam(nn.Module):
+    """The Adam optimiser, with the gradient's norm clipped first.
+
+    The parameters become views of one vector. All state is in tensors, so a step can be captured.
+
+    Args:
+        parameters: What to optimise. Those that need no gradient are left alone.
+        max_grad_norm: The largest norm of the whole gradient, or ``None`` for no limit.
+        epsilon: Added to the root of the second moment.
+    """
+
+    steps: Tensor
+    first_moment: Tensor
+    second_moment: Tensor
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        *,
+        max_grad_norm: float | None = None,
+        epsilon: float = 1e-5,
+    ) -> None:
+        super().__init__()
+        self._max_grad_norm, self._epsilon = max_grad_norm, epsilon
+        self._trained = [parameter for parameter in parameters if parameter.requires_grad]
+        self._weights = torch.cat([parameter.detach().flatten() for parameter in self._trained])
+        parts = self._weights.split([parameter.numel() for parameter in self._trained])  # type: ignore[no-untyped-call]
+        for parameter, part in zip(self._trained, parts, strict=True):
+            parameter.data = part.view(parameter.shape)
+        self.register_buffer("steps", self._weights.new_zeros((), dtype=torch.float64))
+        self.register_buffer("first_moment", torch.zeros_like(self._weights))
+        self.register_buffer("second_moment", torch.zeros_like(self._weights))
+
+    def minimize(self, loss: Tensor, learning_rate: Tensor | float) -> Tensor:
+        """Take one step down ``loss``, and return the gradient's norm before clipping."""
+        gradients = torch.autograd.grad(loss, self._trained, allow_unused=True)
+        with torch.no_grad():
+            pairs = zip(self._trained, gradients, strict=True)
+            parts = [torch.zeros_like(one) if found is None else found for one, found in pairs]
+            gradient = torch.cat([part.flatten() for part in parts])
+            squares = gradient * gradient
+            norm = squares.sum().sqrt()
+            limit = self._max_grad_norm
+            shrink = 1.0 if limit is None else (limit / (norm + 1e-6)).clamp(max=1.0)
+
+            # Scalars are multiplied together first, to touch the long vectors as little as can be.
+            self.steps += 1
+            self.first_moment.mul_(_BETA1).add_(gradient * (shrink * (1 - _BETA1)))
+            self.second_moment.mul_(_BETA2).add_(squares * (shrink * shrink * (1 - _BETA2)))
+            first_bias = (1 - _BETA1**self.steps).float()
+            root_second_bias = (1 - _BETA2**self.steps).float().sqrt()
+            spread = self.second_moment.sqrt() + self._epsilon * root_second_bias
+            step_size = learning_rate * root_second_bias / first_bias
+            self._weights -= self.first_moment / spread * step_size
+        return norm

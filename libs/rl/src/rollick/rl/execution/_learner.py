@@ -1,0 +1,130 @@
+"""Gradient steps on minibatches, each replayed as a single captured call."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from rollick.rl.batch import SampleBatch
+from rollick.rl.capture import Captured, bucket_size
+from rollick.rl.execution._adam import Adam
+
+Loss: TypeAlias = Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Mapping[str, Tensor]]
+"""Takes a minibatch's columns and the current settings, and returns named terms, one number a row.
+
+The mean of the term called ``loss`` is minimised, and the means of all are reported.
+"""
+
+
+class DivergedError(RuntimeError):
+    """A loss or a gradient became NaN or infinite."""
+
+
+class Learner(nn.Module):
+    """Minimises a loss over batches, in shuffled minibatches.
+
+    Args:
+        module: What the loss trains. It is in train mode only during a step.
+        loss: The loss.
+        minibatch_size: The most rows in a gradient step.
+        max_grad_norm: The largest norm of a gradient, or ``None`` for no limit.
+        capture: Whether the step is captured. If not, it runs in eager PyTorch.
+
+    Attributes:
+        optimizer: The optimiser, whose state is the learner's.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        loss: Loss,
+        *,
+        minibatch_size: int,
+        max_grad_norm: float | None = None,
+        capture: bool = True,
+    ) -> None:
+        super().__init__()
+        self.optimizer = Adam(module.parameters(), max_grad_norm=max_grad_norm)
+        self._set_training, self._loss, self._minibatch_size = module.train, loss, minibatch_size
+        self._device = self.optimizer.steps.device
+        # The step reads these where they lie, so a call passes only row numbers.
+        self._columns: dict[str, Tensor] = {}
+        self._settings: dict[str, Tensor] = {}
+        self._terms: list[str] = []
+        self._step = Captured(self._descend, "Learning", device=self._device, enabled=capture)
+
+    def learn(
+        self,
+        batch: SampleBatch,
+        settings: Mapping[str, float],
+        *,
+        epochs: int,
+        rng: np.random.Generator,
+    ) -> dict[str, float]:
+        """Pass over ``batch`` in minibatches of nearly equal size.
+
+        Args:
+            batch: The columns that the loss reads.
+            settings: Numbers that may change between calls. They include ``learning_rate``.
+            epochs: How many passes to make.
+            rng: What shuffles the rows.
+
+        Returns:
+            The mean of each of the loss's terms, and of ``grad_norm``.
+
+        Raises:
+            DivergedError: If one of those is not finite. The weights are then unusable.
+        """
+        self._hold(batch, settings)
+        count = -(-len(batch) // self._minibatch_size)
+        size = min(self._minibatch_size, bucket_size(len(batch)))
+        # Minibatches are padded to one size with rows of no weight, so that one capture serves.
+        real = np.arange(size * count).reshape(size, count).T < len(batch)
+        weights = (real / real.sum(axis=1, keepdims=True)).astype(np.float32, order="C")
+        results = []
+        for _ in range(epochs):
+            rows = np.resize(rng.permutation(len(batch)), (size, count)).T
+            results += [self._step(*minibatch)[0] for minibatch in zip(rows, weights, strict=True)]
+        means = dict(zip(self._terms, np.mean(results, axis=0).tolist(), strict=True))
+        if broken := [name for name, mean in means.items() if not np.isfinite(mean)]:
+            raise DivergedError(
+                f"Learning diverged: {', '.join(broken)} became NaN or infinite. "
+                "Lower learning_rate, or look for huge observations or rewards."
+            )
+        return means
+
+    def _hold(self, batch: SampleBatch, settings: Mapping[str, float]) -> None:
+        if self._columns.keys() != set(batch) or self._settings.keys() != settings.keys():
+            self._columns = {name: torch.empty(0, device=self._device) for name in batch}
+            self._settings = {name: torch.zeros((), device=self._device) for name in settings}
+            self._step.forget()
+        for name, column in batch.columns.items():
+            if len(self._columns[name]) < len(column):
+                self._columns[name] = self._allocate(column)
+                self._step.forget()
+            self._columns[name][: len(column)] = torch.from_numpy(column)
+        for name, value in settings.items():
+            self._settings[name].fill_(value)
+
+    def _allocate(self, column: NDArray[Any]) -> Tensor:
+        """Return room for this column, and for the somewhat longer ones that may follow."""
+        shape = len(column) * 5 // 4, *column.shape[1:]
+        return torch.empty(shape, dtype=torch.from_numpy(column).dtype, device=self._device)
+
+    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    def _descend(self, rows: Tensor, weights: Tensor) -> tuple[Tensor]:
+        minibatch = {name: column.index_select(0, rows) for name, column in self._columns.items()}
+        self._set_training(True)
+        try:
+            terms = self._loss(minibatch, self._settings)
+        finally:
+            self._set_training(False)
+        self._terms = [*terms, "grad_norm"]
+        loss = (terms["loss"] * weights).sum()
+        norm = self.optimizer.minimize(loss, self._settings["learning_rate"])
+        with torch.no_grad():
+            means = torch.cat(list(terms.values())).view(len(terms), -1) @ weights
+            return (torch.cat([means, norm.view(1)]),)

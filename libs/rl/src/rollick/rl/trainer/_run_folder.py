@@ -1,0 +1,131 @@
+"""The folder that a run writes to."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rollick.envs import UsageError
+from rollick.rl._files import make_folder, replace_file
+from rollick.rl.algorithms import Config
+from rollick.rl.checkpoint import Checkpoint
+from rollick.rl.trainer._curve import draw_curve
+from rollick.rl.trainer._history import Metrics
+from rollick.rl.trainer._tensorboard import EventFile
+from rollick.rl.trainer._yaml import read_yaml, to_yaml
+
+
+class RunFolder:
+    """A run's files. They are written only inside :meth:`writing`.
+
+    Attributes:
+        path: The folder.
+    """
+
+    def __init__(self, path: str | PathLike[str], *, resumed: bool = False) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._config_file = self.path / "config.yaml"
+        self._metrics_file = self.path / "metrics.jsonl"
+        self._curve_file = self.path / "learning_curve.png"
+        self._is_ours = resumed
+        # How many rows TensorBoard's files hold.
+        self._logged = 0
+        self._events: EventFile | None = None
+
+    def is_free(self) -> bool:
+        """Tell whether this run could write here without overwriting anything of another's."""
+        return self._is_ours or self._obstacle() is None
+
+    def check_is_free(self) -> None:
+        """Refuse a folder that is not free."""
+        if self.is_free():
+            return
+        if Checkpoint.locate(self.path).exists():
+            raise UsageError(
+                f"{self.path} already holds a run. Continue it with --resume (in Python, "
+                "resume=True), or choose another folder."
+            )
+        raise UsageError(f"{self._obstacle()} is in the way of a run. Choose another folder.")
+
+    @contextmanager
+    def writing(self, config: Config, rows: Sequence[Metrics], steps: int) -> Iterator[None]:
+        """Lock the folder, and bring its config and metrics to where the run stands."""
+        make_folder(self.path)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(self.path / ".lock", timeout=0))
+            except Timeout:
+                raise UsageError(f"Another trainer is writing to {self.path}.") from None
+            except OSError as error:
+                raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            self.check_is_free()
+            self._is_ours = True
+            replace_file(self._config_file, to_yaml(config.to_plain()).encode())
+            # Rows that a killed run logged after its last checkpoint go: those steps are redone.
+            replace_file(self._metrics_file, b"".join(map(_line, rows)))
+            self._events = stack.enter_context(closing(EventFile(self.path, steps + 1)))
+            for row in rows[self._logged :]:
+                self._events.add(row)
+            self._logged = len(rows)
+            yield
+
+    def log(self, row: Metrics) -> None:
+        """Append a row of metrics."""
+        assert self._events is not None
+        with self._metrics_file.open("ab") as file:
+            file.write(_line(row))
+        self._events.add(row)
+        self._logged += 1
+
+    def read_metrics(self, steps: int) -> list[Metrics]:
+        """Return the rows up to ``steps``, from which the run goes on."""
+        if not self._metrics_file.exists():
+            return []
+        # What follows the last newline was cut off by a kill.
+        *lines, _ = self._metrics_file.read_bytes().split(b"\n")
+        rows = []
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+                if row["steps"] <= steps:
+                    rows.append(row)
+            except (ValueError, KeyError, TypeError):
+                raise UsageError(
+                    f"Line {number} of {self._metrics_file} is damaged. Mend it or delete it."
+                ) from None
+        self._logged = len(rows)
+        return rows
+
+    def read_run(self) -> tuple[Checkpoint, dict[str, Any]]:
+        """Return the latest checkpoint and the run's settings, with any edits to its config file."""
+        if self.path.is_file():
+            raise UsageError(
+                f"{self.path} is a file. Resume a folder, or start anew with init_from."
+            )
+        checkpoint = Checkpoint.read(self.path)
+        edited = read_yaml(self._config_file) if self._config_file.exists() else {}
+        return checkpoint, checkpoint.description["config"] | edited
+
+    def read_best(self) -> Checkpoint | None:
+        """Return the best checkpoint, if there is one."""
+        file = Checkpoint.locate(self.path, "best")
+        return Checkpoint.read(file) if file.exists() else None
+
+    def draw(self, rows: Sequence[Metrics], title: str) -> None:
+        """Replace the learning curve."""
+        replace_file(self._curve_file, draw_curve(rows, title))
+
+    def _obstacle(self) -> Path | None:
+        if self.path.is_file():
+            return self.path
+        checkpoints = (Checkpoint.locate(self.path, which) for which in ("latest", "best"))
+        ours = (*checkpoints, self._config_file, self._metrics_file, self._curve_file)
+        return next((file for file in ours if file.exists()), None)
+
+
+def _line(row: Metrics) -> bytes:
+    return json.dumps(row).encode() + b"\n"
