@@ -70,7 +70,7 @@ class PPO(Algorithm):
         self.steps_per_iteration = config.num_envs * config.rollout_steps
         rows = min(config.minibatch_size, self.steps_per_iteration)
         self.reward_scaler = RewardScaler(config.gamma)
-        self.estimate_values = ValueEstimator(policy, rows=max(rows, 256), capture=config.capture)
+        self.estimate_values = ValueEstimator(policy, rows=min(max(rows, 256), 1024), capture=config.capture)
         self.learner = Learner(
             policy,
             self.loss,

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rollick.rl.capture._trace import CaptureError
 from rollick.rl.capture._tracer import trace
 
 _log = logging.getLogger(__name__)
+_threads = ThreadPoolExecutor(thread_name_prefix="rollick")
 
 
 def bucket_size(rows: int) -> int:
@@ -64,18 +66,32 @@ class Captured:
 
     def __call__(self, *arrays: NDArray[Any]) -> list[NDArray[Any]]:
         """Return what the function returns for these arguments, as new arrays."""
-        signature = tuple([(array.shape, array.dtype) for array in arrays])
         with self._lock:
-            route = self._routes.get(signature)
-            if route is None or route[0].is_stale():
-                route = self._routes[signature] = self._route(arrays)
-            replay, inputs = route
-            for buffer, array in zip(inputs, arrays, strict=True):
-                buffer[...] = array
-            if self._batched:
-                rows = len(arrays[0])
-                return [result[:rows].copy() for result in replay.run()]
-            return [result.copy() for result in replay.run()]
+            replay, inputs = self._find(arrays)
+            return _run(replay, inputs, arrays, len(arrays[0]) if self._batched else None)
+
+    def map(self, calls: Sequence[Sequence[NDArray[Any]]]) -> list[list[NDArray[Any]]]:
+        """Return the results of several calls of one shape, using several cores where that pays.
+
+        The results are those of calling in order. The function must not be ``batched``.
+        """
+        results: list[Any] = [None] * len(calls)
+        unclaimed = iter(list(enumerate(calls)))
+
+        def work(lane: Replay) -> None:
+            for index, arrays in unclaimed:
+                results[index] = _run(lane, lane.inputs, arrays, None)
+
+        with self._lock:
+            ours, *others = self._find(calls[0])[0].lanes(len(calls))
+            helpers = [_threads.submit(work, lane) for lane in others]
+            try:
+                work(ours)
+            finally:
+                for helper in helpers:
+                    if not helper.cancel():
+                        helper.result()
+        return results
 
     def forget(self) -> None:
         """Capture anew at the next call, because a Python value that the function reads changed."""
@@ -87,6 +103,13 @@ class Captured:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.Lock())
+
+    def _find(self, arrays: Sequence[NDArray[Any]]) -> tuple[Replay, list[NDArray[Any]]]:
+        signature = tuple([(array.shape, array.dtype) for array in arrays])
+        route = self._routes.get(signature)
+        if route is None or route[0].is_stale():
+            route = self._routes[signature] = self._route(arrays)
+        return route
 
     def _route(self, arrays: Sequence[NDArray[Any]]) -> tuple[Replay, list[NDArray[Any]]]:
         rows = len(arrays[0]) if self._batched else 0
@@ -122,3 +145,16 @@ class Captured:
         if self._device.type == "cuda":
             return CudaReplay(self._function, buffers, first, self._device)
         return OnnxReplay(self._function, buffers, first)
+
+
+def _run(
+    replay: Replay,
+    inputs: Sequence[NDArray[Any]],
+    arrays: Sequence[NDArray[Any]],
+    rows: int | None,
+) -> list[NDArray[Any]]:
+    for buffer, array in zip(inputs, arrays, strict=True):
+        buffer[...] = array
+    if rows is None:
+        return [result.copy() for result in replay.run()]
+    return [result[:rows].copy() for result in replay.run()]

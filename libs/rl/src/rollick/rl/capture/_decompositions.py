@@ -54,7 +54,7 @@ def _log_softmax_backward(grad: Tensor, output: Tensor, dim: int, _: torch.dtype
 
 
 def _tanh_backward(grad: Tensor, output: Tensor) -> Tensor:
-    return grad * (1 - output * output)
+    return grad - grad * output * output
 
 
 def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:

@@ -65,6 +65,7 @@ class Graph:
         self._graph = self._model.graph
         self._graph.name = "rollick"
         self._known: dict[Any, str] = {}
+        self._reshaped: dict[str, str] = {}
 
     def add_input(self, name: str, value: Value) -> None:
         """Declare ``value`` as an input."""
@@ -110,9 +111,12 @@ class Graph:
 
     def reshape(self, name: str, shape: Sequence[int]) -> str:
         """Give a tensor another shape of the same size."""
-        if sum(size < 0 for size in shape) > 1:
-            return self.add("Reshape", name, self._sizes(shape))
-        return self.add("Reshape", name, self.constant([max(size, -1) for size in shape]))
+        source = self._reshaped.get(name, name)
+        needs_batch_size = sum(size < 0 for size in shape) > 1
+        sizes = self._sizes(shape) if needs_batch_size else self.constant([max(n, -1) for n in shape])
+        result = self.add("Reshape", source, sizes)
+        self._reshaped[result] = source
+        return result
 
     def expand(self, name: str, shape: Sequence[int]) -> str:
         """Broadcast a tensor."""
@@ -136,10 +140,17 @@ class Graph:
 
     def serialize(self) -> bytes:
         """Return the graph as the contents of a ``.onnx`` file."""
-        used = {name for node in self._graph.node for name in node.input}
-        for index in reversed(range(len(self._graph.initializer))):
-            if self._graph.initializer[index].name not in used:
-                del self._graph.initializer[index]
+        # ONNX Runtime runs even the nodes that lead nowhere, such as a folded transpose.
+        nodes, constants = self._graph.node, self._graph.initializer
+        used = {output.name for output in self._graph.output}
+        for index in reversed(range(len(nodes))):
+            if nodes[index].output[0] in used:
+                used.update(nodes[index].input)
+            else:
+                del nodes[index]
+        for index in reversed(range(len(constants))):
+            if constants[index].name not in used:
+                del constants[index]
         return bytes(self._model.SerializeToString())
 
     def _sizes(self, shape: Sequence[int]) -> str:

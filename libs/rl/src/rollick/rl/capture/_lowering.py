@@ -164,6 +164,10 @@ def _expm1(g: Graph, out: Value, x: Value) -> str:
 @lowers("clamp")
 def _clamp(g: Graph, out: Value, x: Value, min: Any = None, max: Any = None) -> str:
     name = g.get(x, out.dtype)
+    if out.dtype == torch.float32 and all(isinstance(one, int | float) for one in (min, max)):
+        if g.opset < 11:
+            return g.add("Clip", name, min=float(min), max=float(max))
+        return g.add("Clip", name, g.get(min, out.dtype), g.get(max, out.dtype))
     for op, bound in (("Max", min), ("Min", max)):
         if bound is not None:
             name = g.add(op, name, g.get(bound, out.dtype))
@@ -244,12 +248,24 @@ def _reduction(op: str) -> Lowering:
     ) -> str:
         dims = [dim] if isinstance(dim, int) else dim or range(x.rank)
         axes = sorted(axis % x.rank for axis in dims) if x.rank else []
+        if op == "ReduceSum" and x.rank == 2 and axes == [0] and _is_fixed_float(x, out):
+            return _sum_of_rows(g, out, x)
         # ONNX reduces no flags, so `any` and `all` go through numbers.
         dtype = torch.int32 if out.dtype == torch.bool else out.dtype
         source = g.cast(g.get(x, out.dtype), out.dtype, dtype)
         return g.cast(g.reduce(op, source, axes, keepdim), dtype, out.dtype)
 
     return lowering
+
+
+def _is_fixed_float(x: Value, out: Value) -> bool:
+    return x.dtype == out.dtype == torch.float32 and min(x.shape) > 0
+
+
+def _sum_of_rows(g: Graph, out: Value, x: Value) -> str:
+    """Every bias gradient is such a sum, and ONNX Runtime does it four times faster this way."""
+    ones = g.constant(torch.ones(1, x.shape[0]), x.dtype)
+    return g.reshape(g.add("MatMul", ones, g.get(x)), out.shape)
 
 
 LOWERINGS.update(

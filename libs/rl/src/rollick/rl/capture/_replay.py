@@ -38,6 +38,10 @@ class Replay:
         results = self._function(*(buffer.to(self._device) for buffer in self._buffers))
         return [result.numpy(force=True) for result in results]
 
+    def lanes(self, calls: int) -> Sequence["Replay"]:
+        """Return replays that may run at the same time, to share this many calls among."""
+        return [self]
+
     def is_stale(self) -> bool:
         """Tell whether a tensor that the function uses has moved, as ``Module.to`` moves them."""
         return list(map(Tensor.data_ptr, self._residents)) != self._addresses
@@ -50,9 +54,13 @@ class Replay:
 class OnnxReplay(Replay):
     """Runs a trace in ONNX Runtime, reading weights straight from PyTorch's memory."""
 
-    def __init__(self, function: Function, buffers: Sequence[Tensor], trace: Trace) -> None:
+    def __init__(
+        self, function: Function, buffers: Sequence[Tensor], trace: Trace, threads: int = 0
+    ) -> None:
         super().__init__(function, buffers, torch.device("cpu"))
         self._watch(trace)
+        self._trace, self._work = trace, _multiplications(trace)
+        self._twins: list[Replay] = []
         # PyTorch still draws the random numbers, so its seed governs a replay as it does a call.
         draws = {value: _allocate(value) for value in trace.select(DRAW)}
         self._draws = [
@@ -70,7 +78,7 @@ class OnnxReplay(Replay):
         lower(graph, trace.values)
         for index, value in enumerate(results):
             graph.add_output(f"output_{index}", value)
-        self._session = open_session(graph.serialize(), _threads_for(trace))
+        self._session = open_session(graph.serialize(), threads or _threads_for(self._work))
 
         self._binding = self._session.io_binding()
         self._bound = [*sources.values(), *sinks]
@@ -92,6 +100,16 @@ class OnnxReplay(Replay):
             target[...] = changed
         return self._outputs
 
+    def lanes(self, calls: int) -> Sequence[Replay]:
+        """Return a replay for each thread, unless the order of the calls matters."""
+        count = min(calls, _threads_for(calls * self._work))
+        if count < 2 or self._draws or self._updates:
+            return [self]
+        while len(self._twins) < count:
+            buffers = [buffer.clone() for buffer in self._buffers]
+            self._twins.append(OnnxReplay(self._function, buffers, self._trace, threads=1))
+        return self._twins[:count]
+
 
 class CudaReplay(Replay):
     """Runs a function as a CUDA graph."""
@@ -106,6 +124,7 @@ class CudaReplay(Replay):
         self._outputs = [result.numpy() for result in results]
         self._graph = torch.cuda.CUDAGraph()
         self._bound = [*staged, *results]
+        _warm_up(function, staged, trace, device)
         try:
             with torch.cuda.device(device), torch.cuda.graph(self._graph):
                 for target, source in zip(staged, self._buffers, strict=True):
@@ -122,6 +141,15 @@ class CudaReplay(Replay):
         return self._outputs
 
 
+def _warm_up(function: Function, arguments: Sequence[Tensor], trace: Trace, device: torch.device) -> None:
+    """Let CUDA's libraries set themselves up, which they cannot do while a graph is recorded."""
+    backups = [(tensor.detach(), tensor.detach().clone()) for tensor, _ in trace.updates]
+    with torch.random.fork_rng([device]):
+        function(*arguments)
+    for tensor, backup in backups:
+        tensor.copy_(backup)
+
+
 def _allocate(value: Value) -> Tensor:
     return torch.zeros(value.shape, dtype=value.dtype)
 
@@ -132,11 +160,15 @@ def _location(tensor: Tensor) -> tuple[Any, ...]:
     return "cpu", 0, element_type(tensor.dtype), list(tensor.shape), tensor.data_ptr()
 
 
-def _threads_for(trace: Trace) -> int:
+def _multiplications(trace: Trace) -> int:
     work = 0
     for value in trace.values:
         if value.op in ("mm", "addmm", "bmm"):
             work += math.prod(value.shape) * value.args[-1].shape[-2]
         elif value.op == "convolution":
             work += math.prod(value.shape) * math.prod(value.args[1].shape[1:])
+    return work
+
+
+def _threads_for(work: int) -> int:
     return max(1, min(torch.get_num_threads(), work // _WORK_PER_THREAD))

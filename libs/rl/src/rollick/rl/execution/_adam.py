@@ -41,25 +41,26 @@ class Adam(nn.Module):
         self.register_buffer("first_moment", torch.zeros_like(self._weights))
         self.register_buffer("second_moment", torch.zeros_like(self._weights))
 
-    def minimize(self, loss: Tensor, learning_rate: Tensor | float) -> Tensor:
-        """Take one step down ``loss``, and return the gradient's norm before clipping."""
-        gradients = torch.autograd.grad(loss, self._trained, allow_unused=True)
-        with torch.no_grad():
-            pairs = zip(self._trained, gradients, strict=True)
-            parts = [torch.zeros_like(one) if found is None else found for one, found in pairs]
-            gradient = torch.cat([part.flatten() for part in parts])
-            squares = gradient * gradient
-            norm = squares.sum().sqrt()
-            limit = self._max_grad_norm
-            shrink = 1.0 if limit is None else (limit / (norm + 1e-6)).clamp(max=1.0)
+    def gradient(self, loss: Tensor) -> Tensor:
+        """Return the gradient of ``loss`` as one vector."""
+        found = torch.autograd.grad(loss, self._trained, materialize_grads=True)
+        return torch.cat([part.flatten() for part in found])
 
-            # Scalars are multiplied together first, to touch the long vectors as little as can be.
-            self.steps += 1
-            self.first_moment.mul_(_BETA1).add_(gradient * (shrink * (1 - _BETA1)))
-            self.second_moment.mul_(_BETA2).add_(squares * (shrink * shrink * (1 - _BETA2)))
-            first_bias = (1 - _BETA1**self.steps).float()
-            root_second_bias = (1 - _BETA2**self.steps).float().sqrt()
-            spread = self.second_moment.sqrt() + self._epsilon * root_second_bias
-            step_size = learning_rate * root_second_bias / first_bias
-            self._weights -= self.first_moment / spread * step_size
+    @torch.no_grad()
+    def step(self, gradient: Tensor, learning_rate: Tensor | float) -> Tensor:
+        """Take one step against ``gradient``, and return its norm before clipping."""
+        squares = gradient * gradient
+        norm = squares.sum().sqrt()
+        limit = self._max_grad_norm
+        shrink = 1.0 if limit is None else (limit / (norm + 1e-6)).clamp(max=1.0)
+
+        # Scalars are multiplied together first, to touch the long vectors as little as can be.
+        self.steps += 1
+        self.first_moment.mul_(_BETA1).add_(gradient * (shrink * (1 - _BETA1)))
+        self.second_moment.mul_(_BETA2).add_(squares * (shrink * shrink * (1 - _BETA2)))
+        first_bias = (1 - _BETA1**self.steps).float()
+        root_second_bias = (1 - _BETA2**self.steps).float().sqrt()
+        spread = self.second_moment.sqrt() + self._epsilon * root_second_bias
+        step_size = learning_rate * root_second_bias / first_bias
+        self._weights -= self.first_moment / spread * step_size
         return norm

@@ -1,6 +1,8 @@
 """Gradient steps on minibatches, each replayed as a single captured call."""
 
+import operator
 from collections.abc import Callable, Mapping
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +19,10 @@ Loss: TypeAlias = Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Mapping
 
 The mean of the term called ``loss`` is minimised, and the means of all are reported.
 """
+
+# On a CPU, a large minibatch's gradient is summed over shards of about this many rows. A shard's
+# activations fit in a core's own cache, and cores share out shards far better than single operators.
+_SHARD_ROWS = 1024
 
 
 class DivergedError(RuntimeError):
@@ -54,7 +60,10 @@ class Learner(nn.Module):
         self._columns: dict[str, Tensor] = {}
         self._settings: dict[str, Tensor] = {}
         self._terms: list[str] = []
-        self._step = Captured(self._descend, "Learning", device=self._device, enabled=capture)
+        self._descend, self._differentiate, self._apply = (
+            Captured(function, "Learning", device=self._device, enabled=capture)
+            for function in (self._descend_at_once, self._gradient, self._update)
+        )
 
     def learn(
         self,
@@ -81,13 +90,17 @@ class Learner(nn.Module):
         self._hold(batch, settings)
         count = -(-len(batch) // self._minibatch_size)
         size = min(self._minibatch_size, bucket_size(len(batch)))
+        descend: Callable[..., list[NDArray[Any]]] = self._descend
+        if size >= 2 * _SHARD_ROWS and self._device.type == "cpu":
+            shards = size // _SHARD_ROWS
+            descend, size = partial(self._descend_in_shards, shards), size + -size % shards
         # Minibatches are padded to one size with rows of no weight, so that one capture serves.
         real = np.arange(size * count).reshape(size, count).T < len(batch)
         weights = (real / real.sum(axis=1, keepdims=True)).astype(np.float32, order="C")
         results = []
         for _ in range(epochs):
             rows = np.resize(rng.permutation(len(batch)), (size, count)).T
-            results += [self._step(*minibatch)[0] for minibatch in zip(rows, weights, strict=True)]
+            results += [descend(*minibatch)[0] for minibatch in zip(rows, weights, strict=True)]
         means = dict(zip(self._terms, np.mean(results, axis=0).tolist(), strict=True))
         if broken := [name for name, mean in means.items() if not np.isfinite(mean)]:
             raise DivergedError(
@@ -100,22 +113,39 @@ class Learner(nn.Module):
         if self._columns.keys() != set(batch) or self._settings.keys() != settings.keys():
             self._columns = {name: torch.empty(0, device=self._device) for name in batch}
             self._settings = {name: torch.zeros((), device=self._device) for name in settings}
-            self._step.forget()
+            self._forget()
         for name, column in batch.columns.items():
             if len(self._columns[name]) < len(column):
                 self._columns[name] = self._allocate(column)
-                self._step.forget()
-            self._columns[name][: len(column)] = torch.from_numpy(column)
+                self._forget()
+            room = self._columns[name][: len(column)]
+            if room.is_cuda:
+                room.copy_(torch.from_numpy(column))
+            else:
+                # PyTorch's copy would leave a thread spinning on a core that the shards need.
+                room.numpy()[...] = column
         for name, value in settings.items():
             self._settings[name].fill_(value)
+
+    def _forget(self) -> None:
+        for captured in (self._descend, self._differentiate, self._apply):
+            captured.forget()
 
     def _allocate(self, column: NDArray[Any]) -> Tensor:
         """Return room for this column, and for the somewhat longer ones that may follow."""
         shape = len(column) * 5 // 4, *column.shape[1:]
         return torch.empty(shape, dtype=torch.from_numpy(column).dtype, device=self._device)
 
+    def _descend_in_shards(self, count: int, rows: NDArray[Any], weights: NDArray[Any]) -> list[NDArray[Any]]:
+        shards = list(zip(rows.reshape(count, -1), weights.reshape(count, -1), strict=True))
+        gradients, means = zip(*self._differentiate.map(shards), strict=True)
+        return self._apply(reduce(operator.iadd, gradients), reduce(operator.iadd, means))
+
+    def _descend_at_once(self, rows: Tensor, weights: Tensor) -> tuple[Tensor]:
+        return self._update(*self._gradient(rows, weights))
+
     @torch.enable_grad()  # type: ignore[no-untyped-call]
-    def _descend(self, rows: Tensor, weights: Tensor) -> tuple[Tensor]:
+    def _gradient(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         minibatch = {name: column.index_select(0, rows) for name, column in self._columns.items()}
         self._set_training(True)
         try:
@@ -123,8 +153,10 @@ class Learner(nn.Module):
         finally:
             self._set_training(False)
         self._terms = [*terms, "grad_norm"]
-        loss = (terms["loss"] * weights).sum()
-        norm = self.optimizer.minimize(loss, self._settings["learning_rate"])
+        gradient = self.optimizer.gradient((terms["loss"] * weights).sum())
         with torch.no_grad():
-            means = torch.cat(list(terms.values())).view(len(terms), -1) @ weights
-            return (torch.cat([means, norm.view(1)]),)
+            return gradient, (torch.cat(list(terms.values())).view(len(terms), -1) * weights).sum(1)
+
+    def _update(self, gradient: Tensor, means: Tensor) -> tuple[Tensor]:
+        norm = self.optimizer.step(gradient, self._settings["learning_rate"])
+        return (torch.cat([means, norm.view(1)]),)

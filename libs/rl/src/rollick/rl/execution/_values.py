@@ -33,7 +33,7 @@ class ValueEstimator:
         padding = np.zeros(-count % self._rows, np.intp)
         obs = np.concatenate([batch["obs"], batch["next_obs"][unseen], batch["obs"][padding]])
         chunks = obs.reshape(-1, self._rows, *obs.shape[1:])
-        found = np.concatenate([self._estimate(chunk)[0] for chunk in chunks])
+        found = np.concatenate([one for (one,) in self._estimate.map([[one] for one in chunks])])
         values = found[: len(batch)]
         next_values = np.roll(values, -1)
         next_values[unseen] = found[len(batch) : count]
