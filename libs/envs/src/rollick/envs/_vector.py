@@ -123,7 +123,7 @@ def _autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
 def _stats(
     info: Mapping[str, Any], ended: NDArray[np.intp], prefix: str = ""
 ) -> Iterator[tuple[str, NDArray[np.float64]]]:
-    """Yield the numeric columns of a vector env's info, whose ``_key`` marks rows with a ``key``."""
+    """Yield the numeric columns of a vector env's info. ``_key`` marks the rows with a ``key``."""
     for key, column in info.items():
         if str(key).startswith("_") and key[1:] in info:
             continue

@@ -63,7 +63,7 @@ class SampleBatch:
         return SampleBatch(**{name: column[index] for name, column in self._columns.items()})
 
     def trajectory_ends(self) -> NDArray[np.bool_]:
-        """Mark each row whose next step is not the next row: its episode ends, or the batch does."""
+        """Mark each row whose next step is not the next row, as when its episode ends."""
         ends: NDArray[np.bool_] = self["terminated"] | self["truncated"]
         agents, t = self["agents"], self["t"]
         ends[:-1] |= (agents[1:] != agents[:-1]) | (t[1:] != t[:-1] + 1)

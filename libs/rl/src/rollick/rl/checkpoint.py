@@ -82,8 +82,9 @@ class Checkpoint:
             "description": description,
             "sha256": _digest(description, self.tensors),
         }
+        in_row_order = {name: np.asarray(one, order="C") for name, one in self.tensors.items()}
         file.parent.mkdir(exist_ok=True)
-        replace_file(file, safetensors.numpy.save(self.tensors, header))
+        replace_file(file, safetensors.numpy.save(in_row_order, header))
 
     def tensors_under(self, prefix: str) -> dict[str, NDArray[Any]]:
         """Return the tensors whose names start with ``prefix``, named without it."""

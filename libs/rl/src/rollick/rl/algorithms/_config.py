@@ -15,7 +15,7 @@ from rollick.rl.models import ModelConfig
 
 class _Wrapper(Settings):
     name: Code
-    kwargs: Arguments = Field({})
+    kwargs: Arguments = Field(default={})
 
     def load(self) -> Any:
         if isinstance(self.name, str) and ":" not in self.name:
@@ -36,54 +36,62 @@ class Config(Settings):
         description="A Gymnasium id (also as `module:Id`), `envpool:Id`, `module:name` or "
         "`file.py:name`; in Python, also a class or function that builds the env."
     )
-    env_kwargs: Arguments = Field({}, description="Keyword arguments for the env.")
+    env_kwargs: Arguments = Field(default={}, description="Keyword arguments for the env.")
     wrappers: tuple[_Wrapper, ...] = Field(
-        (),
+        default=(),
         description="Wrappers, innermost first. Each is a name from `gymnasium.wrappers` or an "
         "import path, alone or as `{name: ..., kwargs: {...}}`.",
     )
     algo: str = Field(description="The algorithm.")
     seed: Integer | None = Field(
-        None, ge=0, description="Fixes the whole run. By default one is drawn, and saved."
+        default=None, ge=0, description="Fixes the whole run. By default one is drawn, and saved."
     )
     steps: Integer | None = Field(
-        None,
+        default=None,
         gt=0,
         description="The run's total of agent decisions, which schedules span. By default a run "
         "stops at the env's reward threshold, or after 1,000,000.",
     )
     stop_return: Real | None = Field(
-        None, description="Stop once the last 20 training episodes average this."
+        default=None, description="Stop once the last 20 training episodes average this."
     )
-    num_envs: Integer = Field(8, gt=0, le=1_000_000, description="Copies of the env, in all.")
+    num_envs: Integer = Field(
+        default=8, gt=0, le=1_000_000, description="Copies of the env, in all."
+    )
     workers: Literal["auto", 0] = Field(
-        "auto", description="Sampling processes. Envs run in the trainer's own, so this is 0."
+        default="auto",
+        description="Sampling processes. Envs run in the trainer's own, so this is 0.",
     )
     device: str = Field(
-        "auto", description="`cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where dense models fit."
+        default="auto",
+        description="`cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where dense models fit.",
     )
     capture: bool = Field(
-        True, description="Whether to capture and replay. Turn it off to debug a model."
+        default=True, description="Whether to capture and replay. Turn it off to debug a model."
     )
     model: ModelConfig = Field(default_factory=ModelConfig, description="The network.")
     normalize_obs: bool = Field(
-        True, description="Whether Box observations are standardised by running statistics."
+        default=True, description="Whether Box observations are standardised by running statistics."
     )
     init_from: str | None = Field(
-        None, description="A run or checkpoint whose policy to start from, at step 0."
+        default=None, description="A run or checkpoint whose policy to start from, at step 0."
     )
     checkpoint_every: Integer | None = Field(
-        None, gt=0, description="Steps between checkpoints. By default, one every 10 seconds."
+        default=None,
+        gt=0,
+        description="Steps between checkpoints. By default, one every 10 seconds.",
     )
     eval_every: Integer | None = Field(
-        None,
+        default=None,
         ge=0,
         description="Steps between evaluations, or 0 for none. By default they are spaced to cost "
         "a twentieth of the steps. One more comes at the end.",
     )
-    eval_episodes: Integer = Field(10, gt=0, description="Episodes in an evaluation.")
+    eval_episodes: Integer = Field(default=10, gt=0, description="Episodes in an evaluation.")
     eval_max_steps: Integer = Field(
-        10_000, gt=0, description="Where evaluation cuts an episode, if the env has no time limit."
+        default=10_000,
+        gt=0,
+        description="Where evaluation cuts an episode, if the env has no time limit.",
     )
 
     def env_factory(self) -> EnvFactory:

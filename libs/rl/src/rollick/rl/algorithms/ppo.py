@@ -25,32 +25,40 @@ from rollick.rl.policy import Policy
 class PPOConfig(Config):
     """The keys of a PPO run."""
 
-    algo: Literal["ppo"] = Field("ppo", description="The algorithm.")
+    algo: Literal["ppo"] = Field(default="ppo", description="The algorithm.")
     rollout_steps: Integer = Field(
-        256, gt=0, le=1_000_000, description="Steps of each env between updates."
+        default=256, gt=0, le=1_000_000, description="Steps of each env between updates."
     )
-    minibatch_size: Integer = Field(256, gt=0, description="The most rows in a gradient step.")
-    epochs: Integer = Field(10, gt=0, description="Passes over each rollout.")
-    learning_rate: Schedule = Field(Schedule(start=5e-4), description="Adam's step size.")
-    gamma: Real = Field(0.99, ge=0, le=1, description="The discount per step.")
+    minibatch_size: Integer = Field(
+        default=256, gt=0, description="The most rows in a gradient step."
+    )
+    epochs: Integer = Field(default=10, gt=0, description="Passes over each rollout.")
+    learning_rate: Schedule = Field(default=Schedule(start=7e-4), description="Adam's step size.")
+    gamma: Real = Field(default=0.995, ge=0, le=1, description="The discount per step.")
     gae_lambda: Real = Field(
-        0.95, ge=0, le=1, description="How far advantages trust rewards (1) over values (0)."
+        default=0.95,
+        ge=0,
+        le=1,
+        description="How far advantages trust rewards (1) over values (0).",
     )
     clip: Schedule = Field(
-        Schedule(start=0.2), description="How far an action's probability ratio may move from 1."
+        default=Schedule(start=0.2),
+        description="How far an action's probability ratio may move from 1.",
     )
     entropy_weight: Schedule = Field(
-        Schedule(start=0), description="The weight of the entropy bonus."
+        default=Schedule(start=0), description="The weight of the entropy bonus."
     )
-    value_weight: Real = Field(0.5, ge=0, description="The weight of the squared value error.")
+    value_weight: Real = Field(
+        default=0.5, ge=0, description="The weight of the squared value error."
+    )
     max_grad_norm: Real | None = Field(
-        0.5, gt=0, description="The largest norm of a gradient, or `null` for no limit."
+        default=0.5, gt=0, description="The largest norm of a gradient, or `null` for no limit."
     )
     normalize_reward: bool = Field(
-        True, description="Whether rewards are scaled by the running size of returns."
+        default=True, description="Whether rewards are scaled by the running size of returns."
     )
     normalize_advantages: bool = Field(
-        True, description="Whether each rollout's advantages get mean 0 and deviation 1."
+        default=True, description="Whether each rollout's advantages get mean 0 and deviation 1."
     )
 
 
@@ -70,7 +78,9 @@ class PPO(Algorithm):
         self.steps_per_iteration = config.num_envs * config.rollout_steps
         rows = min(config.minibatch_size, self.steps_per_iteration)
         self.reward_scaler = RewardScaler(config.gamma)
-        self.estimate_values = ValueEstimator(policy, rows=min(max(rows, 256), 1024), capture=config.capture)
+        self.estimate_values = ValueEstimator(
+            policy, rows=min(max(rows, 256), 1024), capture=config.capture
+        )
         self.learner = Learner(
             policy,
             self.loss,

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 
 aten = torch.ops.aten
@@ -13,6 +14,8 @@ aten = torch.ops.aten
 
 def find_decomposition(op: Any) -> Callable[..., Any] | None:
     """Return a function that does the work of ``op`` with other operators, if one is known."""
+    if op not in _OURS and op.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd):
+        return op.decompose  # type: ignore[no-any-return]
     # PyTorch's decompositions end in "prims", each of which names the ATen call it stands for.
     found: Callable[..., Any] | None = (
         _OURS.get(op) or decomposition_table.get(op) or getattr(op, "impl_aten", None)
@@ -61,6 +64,13 @@ def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
     return grad * (x > threshold)
 
 
+def _var(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Tensor:
+    centered = x - x.mean(dim, keepdim=True)
+    squares = (centered * centered).mean(dim, keepdim=keepdim)
+    count = x.numel() // squares.numel()
+    return squares * (count / (count - (1 if correction is None else correction)))
+
+
 def _drawn(make: Callable[..., Tensor], filler: str) -> Callable[..., Tensor]:
     return lambda *args, **kwargs: getattr(make(*args, **kwargs), filler)()
 
@@ -85,4 +95,5 @@ _OURS: dict[Any, Callable[..., Any]] = {
     aten.threshold_backward.default: _threshold_backward,
     aten.unbind.int: _unbind,
     aten.unsafe_split.Tensor: _split,
+    aten.var.correction: _var,
 }

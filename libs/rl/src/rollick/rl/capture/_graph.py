@@ -113,7 +113,9 @@ class Graph:
         """Give a tensor another shape of the same size."""
         source = self._reshaped.get(name, name)
         needs_batch_size = sum(size < 0 for size in shape) > 1
-        sizes = self._sizes(shape) if needs_batch_size else self.constant([max(n, -1) for n in shape])
+        sizes = (
+            self._sizes(shape) if needs_batch_size else self.constant([max(n, -1) for n in shape])
+        )
         result = self.add("Reshape", source, sizes)
         self._reshaped[result] = source
         return result

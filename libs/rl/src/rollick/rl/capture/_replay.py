@@ -141,7 +141,9 @@ class CudaReplay(Replay):
         return self._outputs
 
 
-def _warm_up(function: Function, arguments: Sequence[Tensor], trace: Trace, device: torch.device) -> None:
+def _warm_up(
+    function: Function, arguments: Sequence[Tensor], trace: Trace, device: torch.device
+) -> None:
     """Let CUDA's libraries set themselves up, which they cannot do while a graph is recorded."""
     backups = [(tensor.detach(), tensor.detach().clone()) for tensor, _ in trace.updates]
     with torch.random.fork_rng([device]):

@@ -27,10 +27,10 @@ def record_video(policy: Policy, env: BatchEnv, path: str | PathLike[str], **opt
         raise UsageError(f"The name of a video should end in one of {', '.join(_SUFFIXES)}.")
     env.reset(options.get("seed", 0))
     height, width, _ = env.render().shape
-    settings = {
+    by_suffix: dict[str, dict[str, Any]] = {
         ".gif": {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None},
         ".webm": {"codec": "libvpx-vp9"},
-    }.get(suffix, {})
+    }
     with replacing(file) as partial:
         writer = ffmpeg.write_frames(
             str(partial.resolve()),
@@ -38,7 +38,7 @@ def record_video(policy: Policy, env: BatchEnv, path: str | PathLike[str], **opt
             fps=env.render_fps,
             macro_block_size=2,
             ffmpeg_log_level="error",
-            **settings,
+            **by_suffix.get(suffix, {}),
         )
         writer.send(None)
         try:

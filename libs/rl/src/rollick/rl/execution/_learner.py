@@ -21,7 +21,7 @@ The mean of the term called ``loss`` is minimised, and the means of all are repo
 """
 
 # On a CPU, a large minibatch's gradient is summed over shards of about this many rows. A shard's
-# activations fit in a core's own cache, and cores share out shards far better than single operators.
+# activations fit in a core's cache, and cores share out shards far better than single operators.
 _SHARD_ROWS = 1024
 
 
@@ -60,7 +60,7 @@ class Learner(nn.Module):
         self._columns: dict[str, Tensor] = {}
         self._settings: dict[str, Tensor] = {}
         self._terms: list[str] = []
-        self._descend, self._differentiate, self._apply = (
+        self._descend, self._differentiate, self._step = (
             Captured(function, "Learning", device=self._device, enabled=capture)
             for function in (self._descend_at_once, self._gradient, self._update)
         )
@@ -91,11 +91,11 @@ class Learner(nn.Module):
         count = -(-len(batch) // self._minibatch_size)
         size = min(self._minibatch_size, bucket_size(len(batch)))
         descend: Callable[..., list[NDArray[Any]]] = self._descend
-        if size >= 2 * _SHARD_ROWS and self._device.type == "cpu":
+        if self._device.type == "cpu" and size // _SHARD_ROWS > 1:
             shards = size // _SHARD_ROWS
             descend, size = partial(self._descend_in_shards, shards), size + -size % shards
         # Minibatches are padded to one size with rows of no weight, so that one capture serves.
-        real = np.arange(size * count).reshape(size, count).T < len(batch)
+        real = len(batch) > np.arange(size * count).reshape(size, count).T
         weights = (real / real.sum(axis=1, keepdims=True)).astype(np.float32, order="C")
         results = []
         for _ in range(epochs):
@@ -128,7 +128,7 @@ class Learner(nn.Module):
             self._settings[name].fill_(value)
 
     def _forget(self) -> None:
-        for captured in (self._descend, self._differentiate, self._apply):
+        for captured in (self._descend, self._differentiate, self._step):
             captured.forget()
 
     def _allocate(self, column: NDArray[Any]) -> Tensor:
@@ -136,15 +136,17 @@ class Learner(nn.Module):
         shape = len(column) * 5 // 4, *column.shape[1:]
         return torch.empty(shape, dtype=torch.from_numpy(column).dtype, device=self._device)
 
-    def _descend_in_shards(self, count: int, rows: NDArray[Any], weights: NDArray[Any]) -> list[NDArray[Any]]:
+    def _descend_in_shards(
+        self, count: int, rows: NDArray[Any], weights: NDArray[Any]
+    ) -> list[NDArray[Any]]:
         shards = list(zip(rows.reshape(count, -1), weights.reshape(count, -1), strict=True))
         gradients, means = zip(*self._differentiate.map(shards), strict=True)
-        return self._apply(reduce(operator.iadd, gradients), reduce(operator.iadd, means))
+        return self._step(reduce(operator.iadd, gradients), reduce(operator.iadd, means))
 
     def _descend_at_once(self, rows: Tensor, weights: Tensor) -> tuple[Tensor]:
         return self._update(*self._gradient(rows, weights))
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def _gradient(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         minibatch = {name: column.index_select(0, rows) for name, column in self._columns.items()}
         self._set_training(True)

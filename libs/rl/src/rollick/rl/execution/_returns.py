@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rollick.envs import EnvError
 from rollick.rl._arrays import grown
 from rollick.rl.batch import SampleBatch
 
@@ -99,6 +100,10 @@ class RewardScaler(nn.Module):
 
         count, mean_square = self.count.item() + len(batch), self.mean_square.item()
         mean_square += (np.square(returns).mean() - mean_square) * len(batch) / count
+        if not np.isfinite(mean_square):
+            raise EnvError(
+                f"A reward of {np.abs(batch['rewards']).max()} is too large to learn from."
+            )
         self.count.fill_(count)
         self.mean_square.fill_(mean_square)
         scaled: NDArray[np.float64] = batch["rewards"] / (np.sqrt(mean_square) or 1.0)

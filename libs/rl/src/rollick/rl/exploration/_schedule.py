@@ -23,12 +23,14 @@ class Schedule(Settings):
     """
 
     start: Real = Field(ge=0, description="The value at the first step.")
-    end: Real | None = Field(None, ge=0, description="The value at the last. By default, `start`.")
+    end: Real | None = Field(
+        default=None, ge=0, description="The value at the last. By default, `start`."
+    )
     via: tuple[tuple[Real, Real], ...] = Field(
-        (), description="Points on the way, each a fraction of the run and a value."
+        default=(), description="Points on the way, each a fraction of the run and a value."
     )
     curve: Literal["linear", "exponential"] = Field(
-        "linear", description="How the value moves between points."
+        default="linear", description="How the value moves between points."
     )
 
     def value(self, progress: float) -> float:

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rollick.envs import UsageError
+from rollick.envs import EnvError, UsageError
 
 
 class Encoder(nn.Module):
@@ -71,6 +71,8 @@ class Normalizer(Encoder):
         )
         # einsum is several times quicker than `mean` and `var` down long, narrow arrays.
         new_mean = np.einsum("i...->...", obs, dtype=np.float64) / len(obs)
+        if not np.isfinite(new_mean).all():
+            raise EnvError("An observation is too large for the float32 that policies compute in.")
         centered = obs - new_mean
         new_variance = np.einsum("i...,i...->...", centered, centered) / len(obs)
 

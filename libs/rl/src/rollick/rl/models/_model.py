@@ -74,13 +74,14 @@ class ModelConfig(Settings):
     """The keys under ``model``."""
 
     hidden: tuple[Annotated[Integer, Field(gt=0, le=65_536)], ...] = Field(
-        (64, 64), description="The width of each hidden layer, in both actor and critic."
+        default=(64, 64), description="The width of each hidden layer, in both actor and critic."
     )
-    activation: _Activation = Field("tanh", description="What follows each hidden layer.")
+    activation: _Activation = Field(default="tanh", description="What follows each hidden layer.")
     custom: Code | None = Field(
-        None, description="Your own `Model` subclass, or its path, in place of the dense model."
+        default=None,
+        description="Your own `Model` subclass, or its path, in place of the dense model.",
     )
-    kwargs: Arguments = Field({}, description="Keyword arguments for `custom`.")
+    kwargs: Arguments = Field(default={}, description="Keyword arguments for `custom`.")
 
     def build(self, input_shape: tuple[int, ...], outputs: int) -> Model:
         """Return a new model with random weights."""

@@ -72,7 +72,7 @@ def _merged(old: Any, new: Any) -> Any:
 
 
 def _with_neighbours(value: Any, folder: Path) -> Any:
-    """Make each ``file.py:name`` that lies beside a config file independent of the working folder."""
+    """Make absolute each ``file.py:name`` that lies beside a config file."""
     if isinstance(value, dict):
         return {key: _with_neighbours(item, folder) for key, item in value.items()}
     if isinstance(value, list):

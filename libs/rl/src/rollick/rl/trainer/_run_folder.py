@@ -101,7 +101,7 @@ class RunFolder:
         return rows
 
     def read_run(self) -> tuple[Checkpoint, dict[str, Any]]:
-        """Return the latest checkpoint and the run's settings, with any edits to its config file."""
+        """Return the latest checkpoint and the run's settings, as its config file now has them."""
         if self.path.is_file():
             raise UsageError(
                 f"{self.path} is a file. Resume a folder, or start anew with init_from."

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+
+from rollick.rl import Policy, Trainer
+from rollick.rl.policy import export_onnx
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+SHORT_PENDULUM = {"env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 32}}
+
+
+def trained(env, steps, **settings):
+    trainer = Trainer(env, seed=0, device="cuda", rollout_steps=32, epochs=2, **settings)
+    trainer.train(steps)
+    return trainer
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1"])
+def test_cuda_graphs_train_as_eager_pytorch_does(env, caplog):
+    captured, eager = (trained(env, 768, capture=capture).algorithm for capture in (True, False))
+    torch.testing.assert_close(captured.state_dict(), eager.state_dict(), atol=1e-4, rtol=1e-3)
+    assert captured.learner._descend.captures == captured.policy._sample.captures == 1
+    assert not caplog.messages
+
+
+def test_a_gpu_run_resumes_exactly(tmp_path):
+    trained(SHORT_PENDULUM, 512, out=tmp_path)
+    resumed = Trainer.load(tmp_path)
+    resumed.train(512)
+    wanted = trained(SHORT_PENDULUM, 1024).algorithm.state_dict()
+    torch.testing.assert_close(resumed.algorithm.state_dict(), wanted, atol=0, rtol=0)
+
+
+def test_a_gpu_run_acts_exports_and_resumes_on_a_cpu(tmp_path):
+    policy, obs = trained(SHORT_PENDULUM, 512, out=tmp_path).policy, np.eye(3)
+    found = Policy.load(tmp_path).get_actions(obs).action
+    np.testing.assert_allclose(found, policy.get_actions(obs).action, atol=1e-5)
+    export_onnx(policy, tmp_path / "policy.onnx")
+    assert Trainer.load(tmp_path, device="cpu").train(256).steps == 768
+
+
+def test_it_solves_cartpole():
+    assert Trainer("CartPole-v1", seed=0, device="cuda").train().reason == "return"
