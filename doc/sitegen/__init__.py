@@ -1,0 +1,1 @@
+"""What turns the libraries and the manual into a site, and checks the result."""

@@ -1,0 +1,72 @@
+"""Type hints as readers know them: under public names, with aliases left unexpanded."""
+
+import inspect
+from types import UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sphinx.config import Config
+from sphinx_autodoc_typehints import format_annotation
+
+from sitegen.public import Api, is_private
+
+
+class HintFormatter:
+    """The ``typehints_formatter``. It returns ``None`` for what the extension gets right."""
+
+    def __init__(self, api: Api) -> None:
+        self._classes = {name.value: name.path for name in api.names if inspect.isclass(name.value)}
+        self._aliases = {"numpy.typing.ArrayLike": ArrayLike} | {
+            name.path: name.value for name in api.names if name.kind == "type"
+        }
+
+    def __call__(self, hint: Any, config: Config) -> str | None:
+        """Return a hint as reStructuredText."""
+        for path, alias in self._aliases.items():
+            if hint is alias:
+                return f":py:obj:`~{path}`"
+        origin, arguments = get_origin(hint), get_args(hint)
+        if origin is Annotated:
+            return format_annotation(arguments[0], config)
+        if origin in (Union, UnionType):
+            return self._union(list(arguments), config)
+        if origin is np.ndarray:
+            (element,) = get_args(arguments[1])
+            return rf":py:obj:`~numpy.typing.NDArray`\ \[{format_annotation(element, config)}]"
+        if origin is Literal:
+            return " | ".join(f"``{value!r}``" for value in arguments)
+        if isinstance(hint, TypeVar):
+            return f"*{hint.__name__.lstrip('_')}*"
+        if inspect.isclass(origin) and origin in self._classes:
+            inner = ", ".join(format_annotation(one, config) for one in arguments)
+            return rf":py:class:`~{self._classes[origin]}`\ \[{inner}]"
+        if inspect.isclass(hint) and hint in self._classes:
+            return f":py:class:`~{self._classes[hint]}`"
+        if inspect.isclass(hint) and is_private(hint):
+            # Users give a private group of config keys as a mapping. Other private classes have
+            # no page to link to, which fails the build.
+            return ":py:class:`dict`" if hasattr(hint, "model_fields") else None
+        return None
+
+    def spell_out(self, path: str, config: Config) -> str:
+        """Return what a public alias stands for."""
+        alias = self._aliases.pop(path)
+        try:
+            return format_annotation(alias, config)
+        finally:
+            self._aliases[path] = alias
+
+    def _union(self, options: list[Any], config: Config) -> str:
+        # Python flattens `ArrayLike | None`, so the alias has to be found again.
+        for alias in self._aliases.values():
+            parts = get_args(alias) if get_origin(alias) in (Union, UnionType) else ()
+            if parts and all(part in options for part in parts):
+                options[options.index(parts[0])] = alias
+                options = [option for option in options if option not in parts]
+        return " | ".join(format_annotation(option, config) for option in options)
+
+
+def public_module(module: str) -> str:
+    """Return where another project documents a module's classes: ``a._b`` becomes ``a``."""
+    return module.partition("._")[0]
