@@ -1,8 +1,11 @@
-"""Settings for every test."""
+"""Settings and fixtures for every test."""
 
 import os
+from pathlib import Path
 
+import pytest
 from hypothesis import settings
+from runfiles import Runfiles
 
 # Tests import ONNX Runtime themselves, and it reports to its maker unless this is set first.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -10,3 +13,20 @@ os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_file():
+    """Find a file or folder by its path from the repository's root, with or without Bazel."""
+    if runfiles := Runfiles.Create():
+        prefix = os.environ["TEST_WORKSPACE"] + "/"
+    else:
+        runfiles, prefix = Runfiles.CreateDirectoryBased(str(Path(__file__).parent)), ""
+
+    def find(path):
+        found = runfiles.Rlocation(prefix + path, source_repo="")
+        if not (found and Path(found).exists()):
+            raise FileNotFoundError(f"{path} is missing, or is not in this test target's `data`.")
+        return Path(found)
+
+    return find

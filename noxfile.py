@@ -2,8 +2,11 @@
 
 import nox
 
-# run.py has made the one environment that every session uses.
+# run.py has made the one environment that every session but `docs` uses.
 nox.options.default_venv_backend = "none"
+
+TOOL = ("python", "-m", "ci.toolchain")
+SHARDS = ("python", "-m", "ci.run_shards")
 
 
 @nox.session
@@ -20,9 +23,57 @@ def types(session: nox.Session) -> None:
 
 
 @nox.session
+def targets(session: nox.Session) -> None:
+    """Check that the Bazel targets declare every import and test file. Needs no Bazel."""
+    session.run("python", "-m", "ci.check_targets")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests on every core. Arguments after `--` go to pytest."""
-    session.run("pytest", "--numprocesses=auto", *session.posargs)
+    """Run the tests not tagged flaky, on every core. Arguments after `--` go to pytest."""
+    session.run("pytest", "--numprocesses=auto", "--flaky=exclude", *session.posargs)
+
+
+@nox.session
+def flaky(session: nox.Session) -> None:
+    """Run the tests tagged flaky, and report on them. `-- --bazel` runs them under Bazel."""
+    bazel = ["--bazel"] if "--bazel" in session.posargs else []
+    session.run(*SHARDS, "--all", "--shard=flaky", *bazel)
+
+
+@nox.session(default=False)
+def affected(session: nox.Session) -> None:
+    """Select the tests that a change affects, and run them: `-- [--bazel] [RANGE]`."""
+    session.run(*SHARDS, *session.posargs)
+
+
+@nox.session(default=False)
+def repeat(session: nox.Session) -> None:
+    """Repeat tests to find flaky ones: `-- [--times N] [pytest's arguments]`."""
+    session.run("python", "-m", "ci.flaky.repeat", "--numprocesses=auto", *session.posargs)
+
+
+@nox.session(default=False)
+def bazel(session: nox.Session) -> None:
+    """Install Bazel and buildifier, then build and test all, or run the command after `--`."""
+    for command in (
+        [session.posargs] if session.posargs else [["build", "//..."], ["test", "//..."]]
+    ):
+        session.run(*TOOL, "bazel", *command)
+
+
+@nox.session(default=False)
+def style(session: nox.Session) -> None:
+    """Check the format of Python, Bazel and shell files, and the GitHub workflows."""
+    session.run("bash", "scripts/format.sh", "--all", "--check", external=True)
+    session.run(*TOOL, "actionlint")
+
+
+@nox.session(default=False, venv_backend="venv", reuse_venv=True)
+def docs(session: nox.Session) -> None:
+    """Build and check the site in build/site, in a light environment of its own."""
+    session.install("--quiet", "-r", "doc/requirements.txt")
+    session.run("python", "doc/build.py", *session.posargs)
 
 
 @nox.session(default=False)

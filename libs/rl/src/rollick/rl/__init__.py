@@ -1,12 +1,16 @@
 """Policies, sampling, algorithms and the trainer that joins them."""
 
-from rollick.rl.algorithms import Config, PPOConfig
-from rollick.rl.batch import SampleBatch
-from rollick.rl.evaluation import RolloutWorker, evaluate
-from rollick.rl.exploration import Schedule
-from rollick.rl.models import Model, ModelConfig
-from rollick.rl.policy import ActionInfo, Policy
-from rollick.rl.trainer import Callback, Trainer, TrainResult, load_config
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rollick.rl.algorithms import Config, PPOConfig
+    from rollick.rl.batch import SampleBatch
+    from rollick.rl.evaluation import RolloutWorker, evaluate
+    from rollick.rl.exploration import Schedule
+    from rollick.rl.models import Model, ModelConfig
+    from rollick.rl.policy import ActionInfo, Policy
+    from rollick.rl.trainer import Callback, Trainer, TrainResult, load_config
 
 __all__ = [
     "ActionInfo",
@@ -24,3 +28,33 @@ __all__ = [
     "evaluate",
     "load_config",
 ]
+
+# Each name loads on first use, so that importing one part of the library does not import the rest.
+_HOMES = {
+    "ActionInfo": "policy",
+    "Callback": "trainer",
+    "Config": "algorithms",
+    "Model": "models",
+    "ModelConfig": "models",
+    "PPOConfig": "algorithms",
+    "Policy": "policy",
+    "RolloutWorker": "evaluation",
+    "SampleBatch": "batch",
+    "Schedule": "exploration",
+    "TrainResult": "trainer",
+    "Trainer": "trainer",
+    "evaluate": "evaluation",
+    "load_config": "trainer",
+}
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

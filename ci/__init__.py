@@ -1,0 +1,1 @@
+"""The contributor workflow: checks on the Bazel graph, test selection and flaky tests."""
