@@ -183,6 +183,7 @@ def test_check_prints_a_config_that_checks_the_same(tmp_path):
         ("train CartPole-v1 --steps 0", "steps is 0"),
         ("train CartPole-v1 --set device=cuda:99", "GPUs"),
         ("train Blackjack-v1", "FlattenObservation"),
+        ("train Hopper-v3", "cannot be built"),
         ("train missing.yaml", "Cannot read missing.yaml"),
         ("train CartPole-v1 --resume", "no run of CartPole-v1"),
         ("train Pendulum-v1 --out RUN", "already holds a run"),

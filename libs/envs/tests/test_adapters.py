@@ -195,3 +195,11 @@ def test_the_old_gym_api_is_named():
     env.reset()
     with pytest.raises(EnvError, match="terminated, truncated"):
         env.step({"default": np.array([0])})
+
+
+@pytest.mark.parametrize("value", [np.nan, 0.7, 300])
+def test_a_value_that_an_integer_space_cannot_hold_is_named(value):
+    env = GymnasiumAdapter([Faulty(Target(Box(0, 9, (1,), np.uint8)), "observation", [value])])
+    env.reset()
+    with pytest.raises(EnvError, match=f"{value} in its observation, whose space holds uint8"):
+        env.step({"default": np.zeros((1, 1), np.uint8)})

@@ -93,3 +93,19 @@ def test_a_missing_extra_names_the_install_command(monkeypatch):
         EnvFactory("LunarLander-v3")(1)
     with pytest.raises(UsageError, match=r'pip install "\.\[video\]"'):
         import_extra("no_such_module", "video")
+
+
+@pytest.mark.parametrize("name", ["NormalizeObservation", "NormalizeReward"])
+def test_wrappers_whose_statistics_would_be_lost_are_refused(name):
+    wrapper = getattr(gymnasium.wrappers, name)
+    for source in (
+        lambda: TimeLimit(wrapper(Clock()), 5),
+        lambda: gymnasium.vector.SyncVectorEnv([lambda: wrapper(Clock())]),
+        lambda: getattr(gymnasium.wrappers.vector, name)(gymnasium.make_vec("CartPole-v1")),
+    ):
+        with pytest.raises(UsageError, match=f"Remove the wrapper {name}"):
+            EnvFactory(source)(1)
+
+
+def test_the_time_limit_of_an_unregistered_env_is_found():
+    assert EnvFactory(lambda: TimeLimit(Clock(), 12_000))(1).max_episode_steps == 12_000

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from rollick.rl.capture import OPSETS, Captured, CaptureError, bucket_size, to_onnx
+from rollick.rl.capture._lowering import LOWERINGS
 
 
 def rows(count, width=6, seed=0):
@@ -65,6 +66,8 @@ OPERATIONS = {
     "rows of zeros": lambda x: torch.cat([x, x.new_zeros(len(x), 2), torch.ones(len(x), 1)], 1),
     "merged rows": lambda x: x.reshape(-1, 3).softmax(1).reshape(len(x), -1) * x,
     "casts": lambda x: (x.double() * 2).float() + x.long() + (x > 0).float(),
+    "vectors": lambda x: (x @ torch.linspace(0, 1, 6)) * (x[:, :3] @ x.new_ones(3)),
+    "tails": lambda x: (x - 20).sigmoid().log() + x.relu().sqrt() + x.flip(1),
     "writes": write_through_views,
 }
 
@@ -105,10 +108,13 @@ def test_every_opset_is_written_truly_or_refused(opset):
             continue
         onnx.checker.check_model(model, full_check=True)
         written += 1
-    assert written >= len(OPERATIONS) - 4
+    assert written >= len(OPERATIONS) - 5
 
 
 LAYERS = {
+    "pooling": lambda: nn.Sequential(
+        nn.Unflatten(1, (1, 2, 3)), nn.MaxPool2d(2, 1, 1), nn.AvgPool2d(2)
+    ),
     "gru": lambda: nn.GRUCell(6, 4),
     "convolution": lambda: nn.Sequential(
         nn.Unflatten(1, (1, 2, 3)), nn.Conv2d(1, 2, 2, padding=1), nn.ReLU(inplace=True)
@@ -216,7 +222,8 @@ def test_a_copy_uses_its_own_weights():
         (lambda x: x * x[x > 0].sum(), "depends on a tensor's numbers"),
         (lambda x: torch.from_numpy(np.sin(x.numpy())), "numbers in Python"),
         (lambda x: x * x.tolist()[0][0], "numbers in Python"),
-        (lambda x: x * random.random(), "did different work"),
+        (lambda x: x * random.random(), "random numbers outside PyTorch"),
+        (lambda x: x.round(decimals=1), "a form of aten.round"),
         (lambda x: x.sort(1).values, "aten.sort"),
     ],
 )
@@ -236,3 +243,32 @@ def test_what_cannot_be_captured_runs_eagerly_and_says_why_once(function, reason
 def test_an_export_that_bakes_in_the_batch_size_is_refused():
     with pytest.raises(CaptureError, match="disagree at batch size 1"):
         to_onnx(lambda x: [x / len(x)], {"x": rows(4)}, ["y"], opset=17)
+
+
+def test_a_transpose_times_a_vector():
+    captured = Captured(lambda a, v: [a.t() @ v, v @ v], "product")
+    found = captured(np.arange(6, dtype="f").reshape(2, 3), np.array([1, 10], "f"))
+    assert ([one.tolist() for one in found], captured.failure) == ([[30, 41, 52], 101], None)
+
+
+def test_an_lstm_exports():
+    lstm = nn.LSTM(2, 4, batch_first=True)
+    model = to_onnx(lambda x: [lstm(x.view(-1, 3, 2))[0]], {"x": rows(4)}, ["y"], opset=17)
+    (found,) = onnxruntime.InferenceSession(model).run(None, {"x": rows(9)})
+    np.testing.assert_allclose(
+        found, lstm(torch.tensor(rows(9)).view(9, 3, 2))[0].detach(), atol=1e-5
+    )
+
+
+def test_python_state_that_changes_between_calls_is_noticed():
+    calls = []
+    captured = Captured(lambda x: [x * len(calls.append(x) or calls)], "counter")
+    captured(rows(1))
+    assert "did different work" in captured.failure
+
+
+def test_a_replay_that_disagrees_with_pytorch_is_not_used(monkeypatch):
+    monkeypatch.setitem(LOWERINGS, "sin", LOWERINGS["cos"])
+    captured = Captured(lambda x: [x.sin()], "sine")
+    np.testing.assert_allclose(captured(rows(2))[0], np.sin(rows(2)), atol=1e-6)
+    assert "disagree" in captured.failure

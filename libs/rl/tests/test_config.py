@@ -1,3 +1,6 @@
+import json
+from datetime import date
+
 import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
@@ -122,4 +125,26 @@ def test_a_file_beside_the_config_is_found_from_anywhere(tmp_path):
 
 def test_an_unknown_wrapper_is_named():
     with pytest.raises(UsageError, match="Did you mean 'TimeLimit'"):
-        load_config("CartPole-v1", wrappers="TimeLimt").env_factory()
+        load_config("CartPole-v1", wrappers="TimeLimt").env_factory()(1)
+
+
+def test_arguments_come_back_equal_and_of_the_same_type(tmp_path):
+    kwargs = {
+        "a": (1, [2, (3,)]),
+        "b": float("inf"),
+        "c": {0: 1.0, (1, 2): "x"},
+        "d": date(2020, 1, 2),
+        "e": tmp_path,
+    }
+    saved = json.loads(
+        json.dumps(load_config("X-v0", env_kwargs=kwargs).to_plain(), allow_nan=False)
+    )
+    assert repr(from_file(tmp_path, to_yaml(saved)).env_kwargs) == repr(kwargs)
+    assert load_config(saved, {"env_kwargs.c": {5: 6}}).env_kwargs["c"] == {5: 6}
+
+
+def test_a_wrapper_by_name_suits_a_vector_env():
+    config = load_config(
+        "gymnasium:make_vec", env_kwargs={"id": "Blackjack-v1"}, wrappers="FlattenObservation"
+    )
+    assert config.env_factory()(2).behaviors["default"].observation_space.shape == (45,)

@@ -16,7 +16,7 @@ from rollick.rl.models import Model, ModelConfig
 from rollick.rl.policy import Policy, export_onnx
 
 SPACES = {
-    "box to discrete": (Box(-9, 9, (4,)), Discrete(3, start=-1)),
+    "box to discrete": (Box(-9, 9, (4,)), Discrete(3, start=-1, dtype=np.int32)),
     "doubles to lopsided": (Box(-np.inf, np.inf, (2, 3), np.float64), Box(300, 500, (2, 2))),
     "discrete to integers": (Discrete(5, start=2), Box(0, 9, (2,), np.int32)),
     "image to scalar": (Box(0, 255, (4, 4, 3), np.uint8), Box(-2, 2, (), np.float64)),
@@ -213,3 +213,21 @@ def test_a_policy_can_be_copied_pickled_and_shared_by_threads():
         with ThreadPoolExecutor(4) as threads:
             found = [info.action for info in threads.map(twin.get_action, obs)]
         np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_layer_that_is_swapped_for_another_takes_effect():
+    policy = Policy(Box(-1, 1, (1,)), Discrete(2))
+    for favourite in (0, 1, 0):
+        policy.model.actor[-1] = layer = nn.Linear(64, 2)
+        layer.bias.data[favourite] = 99
+        assert policy.get_action([0]).action == favourite
+
+
+def test_lazy_layers_get_their_shapes():
+    class Lazy(Noisy):
+        def __init__(self, input_shape, outputs):
+            super().__init__(input_shape, outputs)
+            self.last = nn.LazyLinear(outputs + 1)
+
+    policy = Policy(Box(-1, 1, (4,)), Discrete(2), ModelConfig(custom=Lazy))
+    assert policy.get_weights()["model.last.weight"].shape == (3, 8)

@@ -362,3 +362,37 @@ def test_closing_closes_every_env():
     with pytest.raises(UsageError):
         small(Tracked, init_from="nowhere")
     assert not opened
+
+
+def test_a_trainer_that_has_fallen_behind_its_folder_does_not_overwrite_it(tmp_path):
+    old = small(out=tmp_path / "a")
+    old.train(ROLLOUT)
+    Trainer.load(tmp_path / "a").train(3 * ROLLOUT)
+    before = files(tmp_path / "a")
+    with pytest.raises(UsageError, match="Another trainer has changed"):
+        old.train(ROLLOUT)
+    with pytest.raises(UsageError, match="a-2"):
+        old.save(tmp_path / "a")
+    assert files(tmp_path / "a") == before
+
+
+def test_weights_assigned_through_data_go_on_learning_and_new_layers_are_refused():
+    trainer = small()
+    trainer.train(ROLLOUT)
+    for weight in trainer.policy.parameters():
+        weight.data = weight.data.clone()
+    trainer.train(ROLLOUT)
+    np.testing.assert_equal(state(trainer), after(2 * ROLLOUT))
+    trainer.policy.model.actor[-1] = torch.nn.Linear(64, 2)
+    with pytest.raises(UsageError, match="replaced"):
+        trainer.train(ROLLOUT)
+
+
+def test_a_best_score_from_another_env_does_not_count(tmp_path):
+    small(Clock, env_kwargs={"length": 9}, out=tmp_path).train(ROLLOUT)
+    assert Trainer.load(tmp_path, env_kwargs={"length": 2}).train(ROLLOUT).best_eval_return == 2
+
+
+def test_a_run_that_has_reached_its_goal_is_left_as_it_is(tmp_path):
+    done = small(Clock, stop_return=5, out=tmp_path).train()
+    assert Trainer.load(tmp_path).train().steps == done.steps

@@ -113,10 +113,13 @@ def export(
     checkpoint: _Checkpoint = _Which.latest,
     opset: Annotated[int, Option(metavar="N", help="The ONNX opset, from 9 to 17.")] = 17,
     explore: Annotated[bool, Option("--explore", help="Draw actions inside the model.")] = False,
+    settings: _Set = None,
 ) -> None:
     """Write a trained policy as one self-contained file."""
     with reporting() as report:
-        _load("_inspect").export(run, checkpoint.value, out, report, opset=opset, explore=explore)
+        _load("_inspect").export(
+            run, checkpoint.value, settings or [], out, report, opset=opset, explore=explore
+        )
 
 
 @app.command()

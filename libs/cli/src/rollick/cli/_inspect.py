@@ -9,11 +9,11 @@ from typing import Any
 from rollick.cli._flags import parse_settings
 from rollick.cli._reporting import Report
 from rollick.envs import UsageError
-from rollick.rl import Policy, Trainer, load_config
+from rollick.rl import ModelConfig, Policy, Trainer, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.evaluation import copies_for, evaluate, record_video
 from rollick.rl.policy import export_onnx
-from rollick.rl.trainer import seed_globals, to_yaml
+from rollick.rl.trainer import merge_settings, seed_globals, to_yaml
 
 
 def score(
@@ -30,8 +30,7 @@ def score(
     """Play episodes with a run's policy in a run's env, and print how they went."""
     checkpoint = Checkpoint.read(run, which)
     config = load_config(checkpoint.description["config"], *parse_settings(pairs))
-    custom: Any = config.model.custom
-    policy, make_env = Policy.load(checkpoint, model=custom), config.env_factory()
+    policy, make_env = _load_policy(checkpoint, pairs), config.env_factory()
     options: dict[str, Any] = {"seed": seed, "explore": explore, "max_steps": config.eval_max_steps}
     if video is not None:
         seed_globals(seed)
@@ -61,11 +60,13 @@ def score(
     )
 
 
-def export(run: Path, which: Which, out: Path, report: Report, **options: Any) -> None:
+def export(
+    run: Path, which: Which, pairs: Sequence[str], out: Path, report: Report, **options: Any
+) -> None:
     """Write a run's policy as ONNX."""
     if out.exists() and out.suffix.lower() != ".onnx":
         raise UsageError(f"{out} exists and is not an ONNX model, so it is left as it is.")
-    export_onnx(Policy.load(run, checkpoint=which), out, **options)
+    export_onnx(_load_policy(Checkpoint.read(run, which), pairs), out, **options)
     report.say(f"Wrote {out}")
 
 
@@ -75,3 +76,10 @@ def check(source: str, pairs: Sequence[str], report: Report) -> None:
     with redirect_stdout(sys.stderr), Trainer(config) as trainer:
         resolved = trainer.config.to_plain() | {"seed": config.seed}
     report.say(to_yaml(resolved).rstrip())
+
+
+def _load_policy(checkpoint: Checkpoint, pairs: Sequence[str]) -> Policy:
+    """Load with ``model.custom`` and ``model.kwargs`` as given again, if they are."""
+    given = ModelConfig.parse(merge_settings(*parse_settings(pairs)).get("model", {}))
+    custom: Any = given.custom
+    return Policy.load(checkpoint, model=custom, model_kwargs=given.kwargs)

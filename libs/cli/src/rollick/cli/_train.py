@@ -75,6 +75,10 @@ def _check_same_env(run: Path, env: Any) -> None:
 def _conclude(result: TrainResult, start: int, out: Path, report: Report) -> None:
     if result.reason == "steps" and result.steps == start:
         report.say(f"The run has done its {result.steps:,} steps. To go on, give a larger --steps.")
+    elif result.reason == "return" and result.steps == start:
+        report.say(
+            "The run has reached its target return. To go on, give --steps or --stop-return."
+        )
     else:
         ending = {"steps": "Finished", "return": "Reached the target return"}
         scores = {"return": result.return_mean, "best evaluation": result.best_eval_return}

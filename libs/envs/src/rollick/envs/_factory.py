@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from rollick.envs._errors import UsageError, did_you_mean
-from rollick.envs._gymnasium import GymnasiumAdapter
+from rollick.envs._gymnasium import GymnasiumAdapter, layers
 from rollick.envs._imports import (
     explain_missing_packages,
     import_extra,
@@ -23,6 +23,8 @@ from rollick.envs._vector import VectorAdapter
 
 EnvSource: TypeAlias = str | Callable[..., Any]
 """An env's name, or a class or function that builds it."""
+
+_NORMALIZERS = {"NormalizeObservation": "normalize_obs", "NormalizeReward": "normalize_reward"}
 
 
 class EnvFactory:
@@ -80,6 +82,7 @@ class EnvFactory:
             self._check_is_new(env)
             for wrapper in self._wrappers:
                 env = _call(f"A wrapper of {self._name}", wrapper, env)
+        _check_keeps_no_statistics(env)
         return env
 
     def _check_is_new(self, env: Any) -> None:
@@ -94,6 +97,20 @@ class EnvFactory:
         self._built[id(core)] = core
 
 
+def _check_keeps_no_statistics(env: Any) -> None:
+    """Statistics in a wrapper differ between copies, and reach neither evaluation nor an export."""
+    for layer in (
+        *layers(env),
+        *(inner for one in getattr(env, "envs", ()) for inner in layers(one)),
+    ):
+        setting = _NORMALIZERS.get(type(layer).__name__)
+        if setting and getattr(layer, "update_running_mean", False):
+            raise UsageError(
+                f"Remove the wrapper {type(layer).__name__}: its statistics would not be saved "
+                f"with the policy. The setting {setting}, which is on by default, does its job."
+            )
+
+
 def _call(name: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return build(*args, **kwargs)
@@ -102,6 +119,8 @@ def _call(name: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
         if "keyword argument" in str(error) or "required positional" in str(error):
             raise UsageError(f"{name} cannot be built with these arguments: {error}") from error
         raise
+    except ImportError as error:
+        raise UsageError(f"{name} cannot be built: {error}") from error
 
 
 def _find(name: str) -> Callable[..., Any]:

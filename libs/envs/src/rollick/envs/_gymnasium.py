@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Env
+from gymnasium import Env, Wrapper
 from gymnasium.spaces import Space
+from gymnasium.vector import VectorWrapper
 from numpy.typing import NDArray
 
 from rollick.envs._errors import EnvError, UsageError
 from rollick.envs._imports import explain_missing_packages
 from rollick.envs._interface import SOLE_BEHAVIOR, BatchEnv, Behavior, Decisions, Endings, Steps
 from rollick.envs._validation import stack
+
+_REWARD = np.dtype(np.float64)
 
 
 class GymnasiumAdapter(BatchEnv):
@@ -27,7 +30,7 @@ class GymnasiumAdapter(BatchEnv):
         self.num_envs = len(envs)
         self._envs = list(envs)
         self._agents = np.arange(len(envs))
-        self._obs_form = first.observation_space.shape, first.observation_space.dtype
+        self._obs_form: Any = first.observation_space.shape, first.observation_space.dtype
 
     def reset(self, seed: int | None = None) -> Mapping[str, Steps]:
         """Start every copy anew, copy ``i`` with ``seed + i``."""
@@ -40,19 +43,20 @@ class GymnasiumAdapter(BatchEnv):
         results = [env.step(action) for env, action in pairs]
         try:
             observed, earned, terminated, truncated, infos = zip(*results, strict=True)
+            any_ended = any(terminated) | any(truncated)
         except (TypeError, ValueError):
             raise EnvError(
                 f"{self.name}'s step must return "
-                "(observation, reward, terminated, truncated, info)."
+                "(observation, reward, terminated, truncated, info), with single flags."
             ) from None
         obs = stack(self, "observation", observed, *self._obs_form)
         rewards = self._stack_rewards(earned)
         endings = None
-        if any(terminated) or any(truncated):
+        if any_ended:
             ended = [i for i in range(self.num_envs) if terminated[i] or truncated[i]]
             agents = np.array(ended)
             cut_short = np.array([not terminated[i] for i in ended])
-            stats = _episode_stats([infos[i] for i in ended])
+            stats = _episode_stats([infos[i] or {} for i in ended])
             endings = Endings(agents, obs[agents], rewards[agents], cut_short, stats)
             obs[agents] = self._restart(ended)
             rewards[agents] = 0
@@ -78,10 +82,10 @@ class GymnasiumAdapter(BatchEnv):
 
     def _stack_rewards(self, earned: Sequence[Any]) -> NDArray[np.float64]:
         try:
-            return stack(self, "reward", earned, (), np.float64)
+            return stack(self, "reward", earned, (), _REWARD)
         except EnvError:
             # A reward computed from a one-element action is a one-element array.
-            return stack(self, "reward", [np.squeeze(one) for one in earned], (), np.float64)
+            return stack(self, "reward", [np.squeeze(one) for one in earned], (), _REWARD)
 
 
 def describe(adapter: BatchEnv, env: Any, observes: Space[Any], acts: Space[Any]) -> None:
@@ -89,8 +93,19 @@ def describe(adapter: BatchEnv, env: Any, observes: Space[Any], acts: Space[Any]
     adapter.name = getattr(env.spec, "id", type(env.unwrapped).__name__)
     adapter.behaviors = {SOLE_BEHAVIOR: Behavior(observes, acts)}
     adapter.reward_threshold = getattr(env.spec, "reward_threshold", None)
-    adapter.max_episode_steps = getattr(env.spec, "max_episode_steps", None)
+    limits = (vars(layer).get("_max_episode_steps") for layer in layers(env))
+    adapter.max_episode_steps = min(filter(None, limits), default=None) or getattr(
+        env.spec, "max_episode_steps", None
+    )
     adapter.render_fps = env.metadata.get("render_fps") or adapter.render_fps
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield an env's wrappers from the outside in, and then the env itself."""
+    while isinstance(env, Wrapper | VectorWrapper):
+        yield env
+        env = env.env
+    yield env
 
 
 def cannot_draw(adapter: BatchEnv) -> UsageError:

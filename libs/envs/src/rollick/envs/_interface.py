@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -125,5 +126,7 @@ class BatchEnv(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, *_: object) -> None:
+        # An env that has failed may fail to close too, which must not hide the first error.
+        with suppress(Exception) if kind else nullcontext():
+            self.close()

@@ -29,22 +29,34 @@ def check_steps(env: BatchEnv, steps: Mapping[str, Steps]) -> None:
                 _check_masks(env, step.decisions.masks, step.decisions, behavior.action_space)
 
 
-def stack(env: BatchEnv, field: str, rows: Any, shape: Any, dtype: Any) -> NDArray[Any]:
+def stack(env: BatchEnv, field: str, rows: Any, shape: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Join one value per agent into a new array, or name the value that is not of ``shape``."""
     try:
-        array = np.array(rows, dtype)
+        array = np.array(rows, dtype if dtype.kind == "f" else None)
         if array.shape[1:] == shape:
-            return array
+            return array if array.dtype == dtype else _as_integers(env, field, array, dtype)
     except (TypeError, ValueError):
         pass
     for row in rows:
         try:
-            found = np.array(row, dtype).shape
+            found = np.array(row, np.float64).shape
         except (TypeError, ValueError):
             raise EnvError(f"{env.name} returned {row!r:.80} as its {field}.") from None
         if found != shape:
             raise _wrong_shape(env, field, found, shape)
     raise EnvError(f"{env.name} returned no {field}.")
+
+
+def _as_integers(
+    env: BatchEnv, field: str, array: NDArray[Any], dtype: np.dtype[Any]
+) -> NDArray[Any]:
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+    if len(changed := array[cast != array]):
+        raise EnvError(
+            f"{env.name} returned {changed[0]} in its {field}, whose space holds {dtype}."
+        )
+    return cast
 
 
 def _check_rows(env: BatchEnv, rows: Decisions | Endings, space: Space[Any], field: str) -> None:

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -16,8 +15,7 @@ from pydantic import (
 )
 
 from rollick.envs import UsageError, did_you_mean, import_object, import_path
-
-_UNSAVED = "<not saved: "
+from rollick.rl._arguments import from_json, to_json
 
 
 class Settings(BaseModel):
@@ -76,7 +74,9 @@ def load_code(code: str | Callable[..., Any], key: str) -> Any:
     try:
         return import_object(code)
     except UsageError as error:
-        raise UsageError(f"{key}: {error}") from error
+        raise UsageError(
+            f"{key}: {error} Pass it again: in Python, or with --set {key}=FILE.py:NAME"
+        ) from error
 
 
 def _number(value: Any) -> Any:
@@ -101,30 +101,11 @@ def _saved_code(value: Any) -> str:
     return value if isinstance(value, str) else import_path(value)
 
 
-def _saved_data(value: Any) -> Any:
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: _saved_data(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_saved_data(item) for item in value]
-    if isinstance(value, np.generic | Path):
-        return value.item() if isinstance(value, np.generic) else str(value)
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    return f"{_UNSAVED}{type(value).__name__}>"
-
-
-def _all_saved(arguments: dict[str, Any]) -> dict[str, Any]:
-    for key, value in arguments.items():
-        if isinstance(value, str | list | dict) and _UNSAVED in repr(value):
-            raise ValueError(f"a checkpoint cannot hold a value such as '{key}': pass it again")
-    return arguments
-
-
 Integer: TypeAlias = Annotated[int, BeforeValidator(_number)]
 Real: TypeAlias = Annotated[float, BeforeValidator(_number)]
 Code: TypeAlias = Annotated[
     str | Callable[..., Any], PlainValidator(_code), PlainSerializer(_saved_code)
 ]
 Arguments: TypeAlias = Annotated[
-    dict[str, Any], AfterValidator(_all_saved), PlainSerializer(_saved_data)
+    dict[str, Any], BeforeValidator(from_json), PlainSerializer(to_json)
 ]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -74,13 +75,17 @@ class Checkpoint:
             raise UsageError(f"{file} is damaged: its contents do not match its checksum.")
         return cls(json.loads(header["description"]), tensors)
 
+    @cached_property
+    def checksum(self) -> str:
+        """The SHA-256 of the contents."""
+        return _digest(json.dumps(self.description), self.tensors)
+
     def write(self, file: Path) -> None:
         """Replace ``file``, in such a way that a kill leaves the old or the new one whole."""
-        description = json.dumps(self.description)
         header = {
             "rollick_format": str(FORMAT_VERSION),
-            "description": description,
-            "sha256": _digest(description, self.tensors),
+            "description": json.dumps(self.description),
+            "sha256": self.checksum,
         }
         in_row_order = {name: np.asarray(one, order="C") for name, one in self.tensors.items()}
         file.parent.mkdir(exist_ok=True)

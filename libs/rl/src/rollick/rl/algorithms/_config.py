@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, Literal
 
 import gymnasium
@@ -17,12 +16,15 @@ class _Wrapper(Settings):
     name: Code
     kwargs: Arguments = Field(default={})
 
-    def load(self) -> Any:
-        if isinstance(self.name, str) and ":" not in self.name:
-            if self.name not in (known := gymnasium.wrappers.__all__):
-                raise UsageError(f"Unknown wrapper '{self.name}'.{did_you_mean(self.name, known)}")
-            return partial(getattr(gymnasium.wrappers, self.name), **self.kwargs)
-        return partial(load_code(self.name, "wrappers"), **self.kwargs)
+    def wrap(self, env: Any) -> Any:
+        if not isinstance(self.name, str) or ":" in self.name:
+            return load_code(self.name, "wrappers")(env, **self.kwargs)
+        is_vector = isinstance(env, gymnasium.vector.VectorEnv)
+        family: Any = gymnasium.wrappers.vector if is_vector else gymnasium.wrappers
+        if self.name not in family.__all__:
+            hint = did_you_mean(self.name, family.__all__)
+            raise UsageError(f"{family.__name__} has no wrapper '{self.name}'.{hint}")
+        return getattr(family, self.name)(env, **self.kwargs)
 
 
 class Config(Settings):
@@ -96,7 +98,7 @@ class Config(Settings):
 
     def env_factory(self) -> EnvFactory:
         """Return what builds this config's env, with its arguments and wrappers."""
-        return EnvFactory(self.env, self.env_kwargs, [wrapper.load() for wrapper in self.wrappers])
+        return EnvFactory(self.env, self.env_kwargs, [wrapper.wrap for wrapper in self.wrappers])
 
     @field_validator("wrappers", mode="before")
     @classmethod

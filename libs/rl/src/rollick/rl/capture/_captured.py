@@ -144,7 +144,9 @@ class Captured:
             raise CaptureError("two calls with the same input did different work")
         if self._device.type == "cuda":
             return CudaReplay(self._function, buffers, first, self._device)
-        return OnnxReplay(self._function, buffers, first)
+        replay = OnnxReplay(self._function, buffers, first)
+        replay.check()
+        return replay
 
 
 def _run(

@@ -61,7 +61,7 @@ def _tanh_backward(grad: Tensor, output: Tensor) -> Tensor:
 
 
 def _threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
-    return grad * (x > threshold)
+    return torch.where(x > threshold, grad, 0)
 
 
 def _var(x: Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Tensor:

@@ -11,7 +11,7 @@ from rollick.rl.capture._graph import Graph
 from rollick.rl.capture._lowering import lower
 from rollick.rl.capture._replay import Function
 from rollick.rl.capture._sessions import open_session
-from rollick.rl.capture._trace import DRAW, CaptureError, Trace
+from rollick.rl.capture._trace import DRAW, CaptureError, Trace, needed_by
 from rollick.rl.capture._tracer import trace
 
 OPSETS = range(9, 18)
@@ -40,6 +40,7 @@ def to_onnx(
         CaptureError: If the function cannot be written in this opset.
     """
     traced = _free_batch_axis(*(trace(function, _tensors(inputs, n)) for n in _TRACED_ROWS))
+    traced.values = needed_by(traced.outputs, traced.values)
     graph = Graph(opset)
     for name, value in zip(inputs, traced.arguments, strict=True):
         graph.add_input(name, value)

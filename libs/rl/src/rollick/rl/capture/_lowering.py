@@ -25,7 +25,10 @@ def lower(graph: Graph, values: Iterable[Value]) -> None:
             continue
         if value.op not in LOWERINGS:
             raise CaptureError(f"it uses aten.{value.op}, which has no ONNX form here")
-        graph.names[value] = LOWERINGS[value.op](graph, value, *value.args, **value.kwargs)
+        try:
+            graph.names[value] = LOWERINGS[value.op](graph, value, *value.args, **value.kwargs)
+        except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
+            raise CaptureError(f"it uses a form of aten.{value.op} that has no ONNX one") from error
 
 
 def lowers(*ops: str) -> Callable[[Lowering], Lowering]:
@@ -96,9 +99,7 @@ def _elementwise(op: str, if_bool: str = "") -> Lowering:
     return lowering
 
 
-for (
-    _op
-) in "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sigmoid Sign Sin Sqrt Tanh".split():  # noqa: SIM905
+for _op in "Abs Ceil Cos Erf Exp Floor Log Neg Reciprocal Relu Round Sign Sin Sqrt Tanh".split():  # noqa: SIM905
     LOWERINGS[_op.lower()] = _elementwise(_op)
 LOWERINGS.update(
     sgn=_elementwise("Sign"),
@@ -147,6 +148,13 @@ def _pow(g: Graph, out: Value, base: Any, exponent: Any) -> str:
 @lowers("rsqrt")
 def _rsqrt(g: Graph, out: Value, x: Value) -> str:
     return g.add("Reciprocal", g.add("Sqrt", g.get(x, out.dtype)))
+
+
+@lowers("sigmoid")
+def _sigmoid(g: Graph, out: Value, x: Value) -> str:
+    # ONNX Runtime's own rounds to zero from -18 down, which a logarithm turns into -inf.
+    decayed = g.add("Exp", g.add("Neg", g.get(x, out.dtype)))
+    return g.add("Reciprocal", g.add("Add", decayed, g.get(1, out.dtype)))
 
 
 @lowers("log1p")
@@ -225,9 +233,16 @@ def _addmm(
     return g.add("Gemm", *factors, *terms, alpha=float(alpha), beta=float(beta), **settings)
 
 
-@lowers("bmm", "mv", "dot")
-def _matmul(g: Graph, out: Value, a: Value, b: Value) -> str:
+@lowers("bmm")
+def _bmm(g: Graph, out: Value, a: Value, b: Value) -> str:
     return g.add("MatMul", g.get(a), g.get(b))
+
+
+@lowers("mv", "dot")
+def _times_vector(g: Graph, out: Value, a: Value, b: Value) -> str:
+    # As matrices: ONNX Runtime's optimiser gets a transpose times a bare vector wrong.
+    rows = g.get(a) if a.rank == 2 else g.reshape(g.get(a), [1, *a.shape])
+    return g.reshape(g.add("MatMul", rows, g.reshape(g.get(b), [*b.shape, 1])), out.shape)
 
 
 @lowers("convolution")
@@ -237,6 +252,19 @@ def _convolution(g: Graph, out: Value, x: Value, weight: Value, bias: Any, *sett
         raise CaptureError("it uses a transposed convolution")
     inputs = [g.get(operand) for operand in (x, weight, bias) if operand is not None]
     return g.add("Conv", *inputs, strides=strides, pads=pads * 2, dilations=dilations, group=group)
+
+
+@lowers("max_pool2d_with_indices", "avg_pool2d")
+def _pool(
+    g: Graph, out: Value, x: Value, size: Any, stride: Any = (), pad: Any = (0,), *more: Any
+) -> str:
+    kernel, strides, pads = ((list(one) * 2)[:2] for one in (size, stride or size, pad))
+    settings = {"kernel_shape": kernel, "strides": strides, "pads": pads * 2}
+    if more or out.dtype != x.dtype:
+        raise CaptureError("it pools with dilation, rounding or indices")
+    if out.op == "avg_pool2d":
+        return g.add("AveragePool", g.get(x), count_include_pad=1, **settings)
+    return g.add("MaxPool", g.get(x), **settings)
 
 
 # Reductions
@@ -360,6 +388,14 @@ def _select(g: Graph, out: Value, x: Value, dim: int, index: Any) -> str:
     if isinstance(index, int) and x.shape[dim] > 0:
         index %= x.shape[dim]
     return g.add("Gather", g.get(x), g.get(index), axis=dim % x.rank)
+
+
+@lowers("flip")
+def _flip(g: Graph, out: Value, x: Value, dims: list[int]) -> str:
+    name = g.get(x)
+    for dim in dims:
+        name = g.slice(name, dim % x.rank, -1, -(2**63) + 1, -1)
+    return name
 
 
 @lowers("embedding")

@@ -1,10 +1,12 @@
 """Three ways to run a function again on fixed input buffers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -35,7 +37,7 @@ class Replay:
 
     def run(self) -> Sequence[NDArray[Any]]:
         """Return the function's results, which the next run may overwrite."""
-        results = self._function(*(buffer.to(self._device) for buffer in self._buffers))
+        results = self._function(*(buffer.to(self._device, copy=True) for buffer in self._buffers))
         return [result.numpy(force=True) for result in results]
 
     def lanes(self, calls: int) -> Sequence["Replay"]:
@@ -100,6 +102,23 @@ class OnnxReplay(Replay):
             target[...] = changed
         return self._outputs
 
+    def check(self) -> None:
+        """Run once beside PyTorch, changing nothing.
+
+        Raises:
+            CaptureError: If ONNX Runtime fails, or finds something else.
+        """
+        changed = [target for target, _ in self._updates]
+        outcomes = []
+        for run in (super().run, self.run):
+            with _rehearsing(self._trace, []):
+                try:
+                    outcomes.append([array.copy() for array in (*run(), *changed)])
+                except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+                    raise CaptureError(f"its replay failed: {error}") from error
+        if not all(map(_agree, *outcomes)):
+            raise CaptureError("its replay and PyTorch disagree")
+
     def lanes(self, calls: int) -> Sequence[Replay]:
         """Return a replay for each thread, unless the order of the calls matters."""
         count = min(calls, _threads_for(calls * self._work))
@@ -124,7 +143,9 @@ class CudaReplay(Replay):
         self._outputs = [result.numpy() for result in results]
         self._graph = torch.cuda.CUDAGraph()
         self._bound = [*staged, *results]
-        _warm_up(function, staged, trace, device)
+        # CUDA's libraries set themselves up on first use, which they cannot while being recorded.
+        with _rehearsing(trace, [device]):
+            function(*staged)
         try:
             with torch.cuda.device(device), torch.cuda.graph(self._graph):
                 for target, source in zip(staged, self._buffers, strict=True):
@@ -141,15 +162,24 @@ class CudaReplay(Replay):
         return self._outputs
 
 
-def _warm_up(
-    function: Function, arguments: Sequence[Tensor], trace: Trace, device: torch.device
-) -> None:
-    """Let CUDA's libraries set themselves up, which they cannot do while a graph is recorded."""
+@contextmanager
+def _rehearsing(trace: Trace, devices: list[torch.device]) -> Iterator[None]:
+    """Undo what a call does to tensors and to the random state."""
     backups = [(tensor.detach(), tensor.detach().clone()) for tensor, _ in trace.updates]
-    with torch.random.fork_rng([device]):
-        function(*arguments)
-    for tensor, backup in backups:
-        tensor.copy_(backup)
+    try:
+        with torch.random.fork_rng(devices):
+            yield
+    finally:
+        for tensor, backup in backups:
+            tensor.copy_(backup)
+
+
+def _agree(wanted: NDArray[Any], found: NDArray[Any]) -> bool:
+    """Loosely, since rounding may tip a comparison in a few rows. A wrong operator is far out."""
+    wanted, found = wanted.astype(np.float64), found.astype(np.float64)
+    if not np.isfinite(wanted).all():
+        return True
+    return bool(np.square(found - wanted).sum() <= 0.03**2 * np.square(wanted).sum() + 1e-10)
 
 
 def _allocate(value: Value) -> Tensor:

@@ -4,11 +4,14 @@ PyTorch's own tracers import its compiler stack, which takes longer than solving
 one listens at the dispatcher, below autograd, so a backward pass is recorded like any other work.
 """
 
+import pickle
+import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -42,12 +45,36 @@ def trace(function: Callable[..., Sequence[Tensor]], arguments: Sequence[Tensor]
     inputs = [recorder.add_argument(tensor, index) for index, tensor in enumerate(arguments)]
     devices = {tensor.device for tensor in arguments if tensor.is_cuda}
     with torch.random.fork_rng(list(devices)), recorder.undoing_writes():
-        with _NoEscapes(), recorder:
+        with _no_other_randomness(), _unfused(), _NoEscapes(), recorder:
             results = function(*arguments)
         outputs = [recorder.read(tensor) for tensor in results]
         updates = recorder.updates()
-    wanted = [*outputs, *(value for _, value in updates)]
+    # Even an unused draw moves the generator on.
+    draws = [value for value in recorder.values if value.op == DRAW]
+    wanted = [*outputs, *(value for _, value in updates), *draws]
     return Trace(inputs, needed_by(wanted, recorder.values), outputs, updates)
+
+
+@contextmanager
+def _no_other_randomness() -> Iterator[None]:
+    """Refuse a draw from Python's or NumPy's generator, which a replay would repeat for ever."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    yield
+    after = random.getstate(), np.random.get_state()  # noqa: NPY002
+    if pickle.dumps(after) != pickle.dumps((python_state, numpy_state)):
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        raise CaptureError("it draws random numbers outside PyTorch")
+
+
+@contextmanager
+def _unfused() -> Iterator[None]:
+    """Have an LSTM run as plain operators, not as one of oneDNN's."""
+    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
 
 
 class _Layout(NamedTuple):

@@ -34,12 +34,23 @@ class Adam(nn.Module):
         self._max_grad_norm, self._epsilon = max_grad_norm, epsilon
         self._trained = [parameter for parameter in parameters if parameter.requires_grad]
         self._weights = torch.cat([parameter.detach().flatten() for parameter in self._trained])
-        parts = self._weights.split([parameter.numel() for parameter in self._trained])  # type: ignore[no-untyped-call]
-        for parameter, part in zip(self._trained, parts, strict=True):
-            parameter.data = part.view(parameter.shape)
+        self.adopt_parameters()
         self.register_buffer("steps", self._weights.new_zeros((), dtype=torch.float64))
         self.register_buffer("first_moment", torch.zeros_like(self._weights))
         self.register_buffer("second_moment", torch.zeros_like(self._weights))
+
+    def adopt_parameters(self) -> bool:
+        """Bring into the vector each parameter that lies elsewhere, and tell whether any did.
+
+        Assigning to ``parameter.data`` is what moves one out.
+        """
+        moved, start = False, 0
+        for parameter in self._trained:
+            if parameter.data_ptr() != self._weights.data_ptr() + start * self._weights.itemsize:
+                part = self._weights[start : start + parameter.numel()].view(parameter.shape)
+                parameter.data, moved = part.copy_(parameter.detach()), True
+            start += parameter.numel()
+        return moved
 
     def gradient(self, loss: Tensor) -> Tensor:
         """Return the gradient of ``loss`` as one vector."""

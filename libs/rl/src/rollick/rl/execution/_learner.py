@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from rollick.envs import UsageError
 from rollick.rl.batch import SampleBatch
 from rollick.rl.capture import Captured, bucket_size
 from rollick.rl.execution._adam import Adam
@@ -55,6 +56,8 @@ class Learner(nn.Module):
         super().__init__()
         self.optimizer = Adam(module.parameters(), max_grad_norm=max_grad_norm)
         self._set_training, self._loss, self._minibatch_size = module.train, loss, minibatch_size
+        self._parameters_now = module.parameters
+        self._trained = self._trainable()
         self._device = self.optimizer.steps.device
         # The step reads these where they lie, so a call passes only row numbers.
         self._columns: dict[str, Tensor] = {}
@@ -87,6 +90,12 @@ class Learner(nn.Module):
         Raises:
             DivergedError: If one of those is not finite. The weights are then unusable.
         """
+        if self._trainable() != self._trained:
+            raise UsageError(
+                "The model's layers were replaced, frozen or thawed after its trainer was built. "
+                "Do that in the model's constructor."
+            )
+        self.optimizer.adopt_parameters()
         self._hold(batch, settings)
         count = -(-len(batch) // self._minibatch_size)
         size = min(self._minibatch_size, bucket_size(len(batch)))
@@ -101,6 +110,10 @@ class Learner(nn.Module):
         for _ in range(epochs):
             rows = np.resize(rng.permutation(len(batch)), (size, count)).T
             results += [descend(*minibatch)[0] for minibatch in zip(rows, weights, strict=True)]
+        if self.optimizer.adopt_parameters():
+            raise UsageError(
+                "The model assigns to a weight's .data as it runs. Change it in place."
+            )
         means = dict(zip(self._terms, np.mean(results, axis=0).tolist(), strict=True))
         if broken := [name for name, mean in means.items() if not np.isfinite(mean)]:
             raise DivergedError(
@@ -108,6 +121,9 @@ class Learner(nn.Module):
                 "Lower learning_rate, or look for huge observations or rewards."
             )
         return means
+
+    def _trainable(self) -> list[int]:
+        return [id(parameter) for parameter in self._parameters_now() if parameter.requires_grad]
 
     def _hold(self, batch: SampleBatch, settings: Mapping[str, float]) -> None:
         if self._columns.keys() != set(batch) or self._settings.keys() != settings.keys():

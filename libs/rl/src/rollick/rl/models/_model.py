@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Annotated, Any, Literal, TypeAlias
 
+import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
@@ -97,7 +98,10 @@ class ModelConfig(Settings):
             raise UsageError(
                 f"model.custom: {custom.__name__}(input_shape, outputs, **model.kwargs): {error}."
             ) from None
-        return custom(input_shape, outputs, **self.kwargs).float()
+        model = custom(input_shape, outputs, **self.kwargs)
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            model.eval()(torch.zeros(2, *input_shape))
+        return model.float()
 
     @field_validator("hidden", mode="before")
     @classmethod

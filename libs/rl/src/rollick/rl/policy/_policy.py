@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
+from operator import is_
 from os import PathLike
 from typing import Any
 
@@ -88,6 +90,9 @@ class Policy(nn.Module):
             Captured(function, "The policy", device=device, batched=True, enabled=capture)
             for function in (self._sampled, self._likeliest)
         )
+        self._tables: list[dict[str, Any]] = []
+        self._members: list[Any] = []
+        self._notice_new_layers()
 
     @classmethod
     def load(
@@ -173,6 +178,7 @@ class Policy(nn.Module):
             raise UsageError("This policy has no memory, so its state is always None.")
         rows = checked_observations(obs, self.observation_space, self.encoder.dtype)
         masks = None if mask is None else checked_masks(mask, self.action_space, len(rows))
+        self._notice_new_layers()
         return self.act(rows, masks, explore=explore)
 
     def act(
@@ -222,6 +228,18 @@ class Policy(nn.Module):
                     f"{theirs.get(name, 'missing')} there and {ours.get(name, 'missing')} here."
                 )
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+
+    def _notice_new_layers(self) -> None:
+        """Capture anew if a layer or weight has been swapped for another since the last call."""
+        members = list(chain.from_iterable(map(dict.values, self._tables)))
+        if members and len(members) == len(self._members) and all(map(is_, members, self._members)):
+            return
+        tables: Any = ((one._modules, one._parameters, one._buffers) for one in self.modules())
+        self._tables = [table for table in chain.from_iterable(tables) if table]
+        if self._members:
+            self._sample.forget()
+            self._choose.forget()
+        self._members = list(chain.from_iterable(map(dict.values, self._tables)))
 
     def _sampled(self, obs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
         return self._decide(obs, mask, explore=True)

@@ -13,7 +13,12 @@ from rollick.envs import UsageError
 def space_to_json(space: Space[Any]) -> dict[str, Any]:
     """Describe a Box or Discrete space."""
     if isinstance(space, Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        return {
+            "type": "Discrete",
+            "n": int(space.n),
+            "start": int(space.start),
+            "dtype": str(space.dtype),
+        }
     assert isinstance(space, Box)
     bounds = {"low": _bound_to_json(space.low), "high": _bound_to_json(space.high)}
     return {"type": "Box", "shape": list(space.shape), "dtype": str(space.dtype), **bounds}
@@ -22,7 +27,9 @@ def space_to_json(space: Space[Any]) -> dict[str, Any]:
 def space_from_json(saved: Mapping[str, Any]) -> Space[Any]:
     """Rebuild the space that :func:`space_to_json` described."""
     if saved["type"] == "Discrete":
-        return Discrete(saved["n"], start=saved["start"])
+        # Early versions of Gymnasium take no dtype.
+        narrow: Any = {} if saved["dtype"] == "int64" else {"dtype": saved["dtype"]}
+        return Discrete(saved["n"], start=saved["start"], **narrow)
     shape, dtype = tuple(saved["shape"]), np.dtype(saved["dtype"])
     low, high = (np.resize(np.array(saved[key], dtype), shape) for key in ("low", "high"))
     return Box(low, high, shape, dtype.type)

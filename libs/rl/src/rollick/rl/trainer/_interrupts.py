@@ -41,10 +41,10 @@ class Interrupts:
                     self._previous[number] = signal.signal(number, self._handle)
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        if self.received is not None and kind is None:
+        if self.received is not None:
             signal.raise_signal(self.received)
 
     def _handle(self, number: int, _: object) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rollick.envs import UsageError, did_you_mean
+from rollick.rl._arguments import is_tagged
 from rollick.rl._settings import Settings
 from rollick.rl.algorithms import ALGORITHMS, Config
 from rollick.rl.trainer._yaml import read_yaml
@@ -66,6 +67,8 @@ def _values_of(source: ConfigSource) -> Mapping[str, Any]:
 
 def _merged(old: Any, new: Any) -> Any:
     if not isinstance(new, Mapping) or not isinstance(old, Mapping | Settings):
+        return new
+    if is_tagged(old) or is_tagged(new):
         return new
     kept = _values_of(old)  # type: ignore[arg-type]
     return {**kept, **{key: _merged(kept.get(key), value) for key, value in new.items()}}

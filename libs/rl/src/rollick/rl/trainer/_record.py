@@ -17,6 +17,9 @@ from rollick.rl.trainer._run_folder import RunFolder
 _SECONDS_PER_CHECKPOINT = 10
 _SECONDS_PER_CURVE = 60
 
+# The keys that decide what an evaluation measures.
+_EXAM = ("env", "env_kwargs", "wrappers", "eval_max_steps")
+
 
 class Record:
     """A run's metrics and checkpoints. Inside :meth:`writing`, they go to its folder as they come.
@@ -43,6 +46,9 @@ class Record:
     ) -> None:
         self.history = History(folder.read_metrics(progress.steps) if folder else [])
         self.best = folder.read_best() if folder else None
+        settings = config.to_plain()
+        if self.best and any(self.best.description["config"][k] != settings[k] for k in _EXAM):
+            self.best = None  # Its score does not compare with those to come.
         self._config, self._title, self._progress = config, title, progress
         self._snapshot, self._own = snapshot, folder
         self._folders = {folder.path: folder} if folder else {}
@@ -107,13 +113,13 @@ class Record:
             raise UsageError(f"{folder.path} is taken, so the run was saved to {spare.path}.")
         with folder.writing(self._config, self.history.rows, self._progress.steps):
             self._folders[folder.path] = folder
-            self._snapshot().write(Checkpoint.locate(folder.path))
+            folder.write_latest(self._snapshot())
             if self.best is not None:
                 self.best.write(Checkpoint.locate(folder.path, "best"))
             self._draw(folder)
 
     def _checkpoint(self, folder: RunFolder) -> None:
-        self._snapshot().write(Checkpoint.locate(folder.path))
+        folder.write_latest(self._snapshot())
         self._saved_steps, self._saved_at = self._progress.steps, time.monotonic()
 
     def _draw(self, folder: RunFolder) -> None:

@@ -26,24 +26,30 @@ class RunFolder:
         path: The folder.
     """
 
-    def __init__(self, path: str | PathLike[str], *, resumed: bool = False) -> None:
+    def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
         self._config_file = self.path / "config.yaml"
         self._metrics_file = self.path / "metrics.jsonl"
         self._curve_file = self.path / "learning_curve.png"
-        self._is_ours = resumed
+        # The checksum of the latest checkpoint when this run last read or wrote it.
+        self._known: str | None = None
         # How many rows TensorBoard's files hold.
         self._logged = 0
         self._events: EventFile | None = None
 
     def is_free(self) -> bool:
         """Tell whether this run could write here without overwriting anything of another's."""
-        return self._is_ours or self._obstacle() is None
+        latest = Checkpoint.locate(self.path)
+        if self._known is None or not latest.exists():
+            return self._obstacle() is None
+        return Checkpoint.read(latest).checksum == self._known
 
     def check_is_free(self) -> None:
         """Refuse a folder that is not free."""
         if self.is_free():
             return
+        if self._known is not None:
+            raise UsageError(f"Another trainer has changed the run in {self.path}. Load it again.")
         if Checkpoint.locate(self.path).exists():
             raise UsageError(
                 f"{self.path} already holds a run. Continue it with --resume (in Python, "
@@ -63,7 +69,6 @@ class RunFolder:
             except OSError as error:
                 raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
             self.check_is_free()
-            self._is_ours = True
             replace_file(self._config_file, to_yaml(config.to_plain()).encode())
             # Rows that a killed run logged after its last checkpoint go: those steps are redone.
             replace_file(self._metrics_file, b"".join(map(_line, rows)))
@@ -72,6 +77,11 @@ class RunFolder:
                 self._events.add(row)
             self._logged = len(rows)
             yield
+
+    def write_latest(self, checkpoint: Checkpoint) -> None:
+        """Replace the latest checkpoint."""
+        checkpoint.write(Checkpoint.locate(self.path))
+        self._known = checkpoint.checksum
 
     def log(self, row: Metrics) -> None:
         """Append a row of metrics."""
@@ -107,6 +117,7 @@ class RunFolder:
                 f"{self.path} is a file. Resume a folder, or start anew with init_from."
             )
         checkpoint = Checkpoint.read(self.path)
+        self._known = checkpoint.checksum
         edited = read_yaml(self._config_file) if self._config_file.exists() else {}
         return checkpoint, checkpoint.description["config"] | edited
 

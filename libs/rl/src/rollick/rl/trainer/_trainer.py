@@ -94,7 +94,7 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         **settings: Any,
     ) -> None:
-        folder = None if out is None else RunFolder(out, resumed=resume)
+        folder = None if out is None else RunFolder(out)
         if resume and folder is None:
             raise UsageError("To resume, name the run's folder with `out`.")
         checkpoint, saved_config = folder.read_run() if folder and resume else (None, {})
@@ -171,6 +171,8 @@ class Trainer:
         if goal is None and steps is None and config.steps is None:
             goal = self._env.reward_threshold
         self._reason = "steps" if progress.steps >= self.target_steps else None
+        if steps is None and progress.has_reached(goal):
+            self._reason = "return"
 
         with Interrupts() as interrupts, keeping_globals(self._device), self._record.writing():
             with suppress(Interrupted):
@@ -199,8 +201,8 @@ class Trainer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, *exception: Any) -> None:
+        self._envs.__exit__(*exception)
 
     def _build(self, checkpoint: Checkpoint | None) -> tuple[str, Algorithm]:
         config = self.config
