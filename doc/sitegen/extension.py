@@ -36,6 +36,7 @@ def setup(app: Sphinx) -> dict[str, bool]:
     else:
         app.connect("builder-inited", functools.partial(_write_pages, api))
         app.connect("source-read", functools.partial(_complete_page, api))
+    app.connect("object-description-transform", _put_raises_last)
     app.connect("missing-reference", functools.partial(_follow_export, api))
     return {"parallel_read_safe": True, "parallel_write_safe": True}
 
@@ -79,6 +80,13 @@ def _complete_page(api: Api, app: Sphinx, document: str, source: list[str]) -> N
         title, _, rest = source[0].partition("\n")
         current = f"```{{py:currentmodule}} {module}\n```"
         source[0] = f"{title}\n{current}\n{rest}{contents(api, module, app.config.module_order)}"
+
+
+def _put_raises_last(app: Sphinx, domain: str, kind: str, content: nodes.Element) -> None:
+    """The hints' extension adds arguments that have no description after "Raises"."""
+    for fields in content.children:
+        if isinstance(fields, nodes.field_list):
+            fields.children.sort(key=lambda field: field[0].astext().startswith("raises"))
 
 
 def _follow_export(

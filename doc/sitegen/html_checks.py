@@ -83,6 +83,6 @@ def specimen_problems(html: str) -> Iterator[str]:
     page = Page(html)
     yield from page.problems()
     hints = "".join(piece.text if piece.classes & _HINT_CLASSES else "\n" for piece in page.texts)
-    for form in ("Space", "Space[int]", "Box | None", "Tensor"):
+    for form in ("Space", "Space[int]", "Box | None", "torch.Tensor"):
         if form not in hints.splitlines():
             yield f"does not show the hint {form}"

@@ -10,6 +10,7 @@ import inspect
 import re
 import textwrap
 from abc import ABC
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any, Generic, Protocol, get_args, get_origin, get_type_hints
 
@@ -18,6 +19,8 @@ from sphinx.ext.napoleon import GoogleDocstring
 from sphinx_autodoc_typehints import add_type_css_class, format_annotation
 
 from sitegen.public import Name, docstring_of, is_private, is_property, members
+
+_ATTRIBUTE = re.compile(r"^\.\. attribute:: (\w+)\n(?:(?: .*)?\n)*", re.MULTILINE)
 
 
 def name_page(name: Name, config: Config) -> str:
@@ -46,9 +49,11 @@ def _class(name: Name, config: Config) -> list[str]:
     cls, docstring = name.value, name.docstring or ""
     signature, hints = _constructor(cls)
     if dataclasses.is_dataclass(cls):
-        docstring = re.sub(r"^Attributes:$", "Args:", docstring, flags=re.MULTILINE)
+        docstring = docstring.replace(
+            "\nAttributes:\n", "\nIts parameters are its attributes.\n\nArgs:\n"
+        )
     prose = "\n".join([*_prose(docstring, config), ""])
-    body = _with_attribute_types(prose, cls, config).splitlines()
+    body = _ATTRIBUTE.sub("", prose).splitlines()
 
     fields = getattr(cls, "model_fields", {})
     documented = re.findall(r"^:param ([\\*]*)(\w+):", prose, flags=re.MULTILINE)
@@ -59,13 +64,14 @@ def _class(name: Name, config: Config) -> list[str]:
             lines.append(f":param {label}: {fields[label].description if fields else ''}")
         lines.append(f":type {stars.get(label, '')}{label}: {_hint(hints[label], config)}")
     # Beside the documented arguments, so that they make one list; failing that, before an example.
-    openings = (":param ", ":raises ", ".. rubric::", ".. attribute::")
+    openings = (":param ", ":raises ", ".. rubric::")
     at = next((n for n, line in enumerate(body) if line.startswith(openings)), len(body))
     body[at:at] = ["", *lines] if stars else ["", *lines, ""]
 
     unlisted = (object, ABC, Generic, Protocol)
     if bases := [base for base in cls.__bases__ if base not in unlisted and not is_private(base)]:
         body = [f"Bases: {', '.join(_hint(base, config) for base in bases)}", "", *body]
+    body += _attributes(prose, cls, config)
     if issubclass(cls, Enum):
         for member in cls:
             body += ["", f".. py:attribute:: {member.name}", f"   :value: {member.value!r}"]
@@ -122,16 +128,13 @@ def _has_private_type(hint: Any) -> bool:
     return any(map(_has_private_type, get_args(hint)))
 
 
-def _with_attribute_types(text: str, cls: type, config: Config) -> str:
-    """Give each described attribute the type that its class declares, if it declares one."""
+def _attributes(prose: str, cls: type, config: Config) -> Iterator[str]:
+    """Describe the attributes in a docstring, each with the type that its class declares."""
     hints = {} if hasattr(cls, "model_fields") else get_type_hints(cls)
-
-    def add_type(block: re.Match[str]) -> str:
-        if block[1] not in hints:
-            return block[0]
-        return f"{block[0]}\n   :Type: {_hint(hints[block[1]], config)}\n\n"
-
-    return re.sub(r"^\.\. attribute:: (\w+)\n(?:(?: .*)?\n)*", add_type, text, flags=re.MULTILINE)
+    for block in _ATTRIBUTE.finditer(prose):
+        yield from ("", block[0])
+        if block[1] in hints:
+            yield f"   :Type: {_hint(hints[block[1]], config)}"
 
 
 def _member(owner: Name, label: str, member: Any, config: Config) -> list[str]:

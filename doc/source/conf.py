@@ -69,7 +69,6 @@ intersphinx_mapping = {
 always_document_param_types = True
 typehints_document_rtype_none = False
 napoleon_attr_annotations = False
-python_maximum_signature_line_length = 120
 toc_object_entries_show_parents = "hide"
 add_function_parentheses = False
 # So that the Markdown of a config key's description reads the same on its class's page.

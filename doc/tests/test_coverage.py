@@ -66,8 +66,8 @@ def test_what_a_new_library_lacks_is_reported(tmp_path, monkeypatch):
 def test_the_config_reference_has_every_key():
     listed = set(re.findall(r"^\| `([\w.]+)`", config_reference(), re.MULTILINE))
     for algorithm in ALGORITHMS.values():
-        for key in algorithm.config_class.keys():  # noqa: SIM118
-            assert key in listed or any(one.startswith(f"{key}.") for one in listed)
+        assert {key.split(".")[0] for key in listed} >= algorithm.config_class.model_fields.keys()
+    assert listed >= {"model.custom", "start", "curve"}
     assert "| `model.hidden` | `[64, 64]` |" in config_reference()
 
 

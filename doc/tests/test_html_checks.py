@@ -39,5 +39,5 @@ def test_a_name_without_a_page_is_reported(tmp_path):
 def test_a_specimen_must_show_every_form():
     assert list(specimen_problems(hint(SPACE) + hint(f"{SPACE}[int]"))) == [
         "does not show the hint Box | None",
-        "does not show the hint Tensor",
+        "does not show the hint torch.Tensor",
     ]
