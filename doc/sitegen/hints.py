@@ -88,8 +88,8 @@ def _evaluated(alias: Name) -> Any:
 
 
 def _union(options: tuple[Any, ...], config: Config) -> str:
-    # Python flattens `ArrayLike | None`, so the alias has to be found again.
+    # On Python 3.11, `ArrayLike | None` is flattened, so the alias has to be found again.
     parts = get_args(ArrayLike)
-    if all(part in options for part in parts):
+    if parts and all(part in options for part in parts):
         options = ArrayLike, *(option for option in options if option not in parts)
     return " | ".join(format_annotation(option, config) for option in options)
