@@ -43,7 +43,6 @@ def test_only_tagged_tests_are_retried_apart_and_reported(project, attempts, run
     if runner == "bazel":
         request.getfixturevalue("bazel")
         project.append(".bazelrc", f"test --sandbox_writable_path={attempts.folder}\n")
-        project.append(".bazelrc", f"test --sandbox_add_mount_pair={attempts.folder}\n")
         command.append("--bazel")
     add_test(project, "shaky", failures=2)
     add_test(project, "steady", failures=0)
