@@ -83,6 +83,12 @@ def learning(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def ray(session: nox.Session) -> None:
+    """Run the tests that start a real Ray cluster, where only loopback exists. Needs Linux."""
+    session.run("scripts/loopback-only.sh", "pytest", "-m", "ray", *session.posargs, external=True)
+
+
+@nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """Install the peers, and time them beside Rollick. Arguments after `--` choose workloads."""
     session.run("python", "-m", "benchmarks", *session.posargs)
