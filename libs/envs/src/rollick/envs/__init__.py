@@ -1,10 +1,12 @@
 """The env bridge: one batch-first interface, and adapters onto it."""
 
 from rollick.envs._errors import EnvError, UsageError, did_you_mean
-from rollick.envs._factory import EnvFactory, EnvSource
+from rollick.envs._factory import EnvFactory
 from rollick.envs._gymnasium import GymnasiumAdapter
 from rollick.envs._imports import import_extra, import_object, import_path
 from rollick.envs._interface import BatchEnv, Behavior, Decisions, Endings, Steps
+from rollick.envs._make_vec import make_vec
+from rollick.envs._sources import EnvSource
 from rollick.envs._validation import check_steps
 from rollick.envs._vector import VectorAdapter
 
@@ -25,4 +27,5 @@ __all__ = [
     "import_extra",
     "import_object",
     "import_path",
+    "make_vec",
 ]

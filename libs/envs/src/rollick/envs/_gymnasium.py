@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from rollick.envs._errors import EnvError, UsageError
 from rollick.envs._imports import explain_missing_packages
 from rollick.envs._interface import SOLE_BEHAVIOR, BatchEnv, Behavior, Decisions, Endings, Steps
-from rollick.envs._validation import stack
-
-_REWARD = np.dtype(np.float64)
+from rollick.envs._validation import stack, stack_rewards
 
 
 class GymnasiumAdapter(BatchEnv):
@@ -50,7 +48,7 @@ class GymnasiumAdapter(BatchEnv):
                 "(observation, reward, terminated, truncated, info), with single flags."
             ) from None
         obs = stack(self, "observation", observed, *self._obs_form)
-        rewards = self._stack_rewards(earned)
+        rewards = stack_rewards(self, earned)
         endings = None
         if any_ended:
             ended = [i for i in range(self.num_envs) if terminated[i] or truncated[i]]
@@ -80,17 +78,29 @@ class GymnasiumAdapter(BatchEnv):
             raise EnvError(f"{self.name}'s reset must return (observation, info).")
         return stack(self, "observation", [obs for obs, _ in results], *self._obs_form)
 
-    def _stack_rewards(self, earned: Sequence[Any]) -> NDArray[np.float64]:
-        try:
-            return stack(self, "reward", earned, (), _REWARD)
-        except EnvError:
-            # A reward computed from a one-element action is a one-element array.
-            return stack(self, "reward", [np.squeeze(one) for one in earned], (), _REWARD)
+
+class StatsOnly(Wrapper[Any, Any, Any, Any]):
+    """Keeps only the numbers in an episode's last info, so that little crosses processes."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        """Reset, and drop the info."""
+        return self.env.reset(**kwargs)[0], {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """Step, and drop the info unless the episode ends."""
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        numbers = _numbers(info or {}) if terminated or truncated else ()
+        return obs, reward, terminated, truncated, {name: float(one) for name, one in numbers}
+
+
+def name_of(env: Any) -> str:
+    """Return what messages call a plain or vector Gymnasium env."""
+    return str(getattr(env.spec, "id", type(env.unwrapped).__name__))
 
 
 def describe(adapter: BatchEnv, env: Any, observes: Space[Any], acts: Space[Any]) -> None:
     """Fill in an adapter's attributes from a plain or vector Gymnasium env."""
-    adapter.name = getattr(env.spec, "id", type(env.unwrapped).__name__)
+    adapter.name = name_of(env)
     adapter.behaviors = {SOLE_BEHAVIOR: Behavior(observes, acts)}
     adapter.reward_threshold = getattr(env.spec, "reward_threshold", None)
     limits = (vars(layer).get("_max_episode_steps") for layer in layers(env))

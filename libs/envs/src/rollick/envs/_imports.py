@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium
 
 from rollick.envs._errors import UsageError, did_you_mean
@@ -108,4 +109,6 @@ def _import_file(file: Path) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
+    # No other process could import it under this name.
+    cloudpickle.register_pickle_by_value(module)
     return module

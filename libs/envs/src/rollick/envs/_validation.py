@@ -1,7 +1,7 @@
 """Checks that stop bad values at the env's door, before they reach a policy."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium.spaces import Discrete, Space
@@ -9,6 +9,12 @@ from numpy.typing import NDArray
 
 from rollick.envs._errors import EnvError
 from rollick.envs._interface import BatchEnv, Decisions, Endings, Steps
+
+_REWARD = np.dtype(np.float64)
+
+
+class _Named(Protocol):
+    name: str
 
 
 def check_steps(env: BatchEnv, steps: Mapping[str, Steps]) -> None:
@@ -29,7 +35,16 @@ def check_steps(env: BatchEnv, steps: Mapping[str, Steps]) -> None:
                 _check_masks(env, step.decisions.masks, step.decisions, behavior.action_space)
 
 
-def stack(env: BatchEnv, field: str, rows: Any, shape: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+def stack_rewards(env: _Named, earned: Sequence[Any]) -> NDArray[np.float64]:
+    """Join one reward per agent into a new array."""
+    try:
+        return stack(env, "reward", earned, (), _REWARD)
+    except EnvError:
+        # A reward computed from a one-element action is a one-element array.
+        return stack(env, "reward", [np.squeeze(one) for one in earned], (), _REWARD)
+
+
+def stack(env: _Named, field: str, rows: Any, shape: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Join one value per agent into a new array, or name the value that is not of ``shape``."""
     try:
         array = np.array(rows, dtype if dtype.kind == "f" else None)
@@ -48,7 +63,7 @@ def stack(env: BatchEnv, field: str, rows: Any, shape: Any, dtype: np.dtype[Any]
 
 
 def _as_integers(
-    env: BatchEnv, field: str, array: NDArray[Any], dtype: np.dtype[Any]
+    env: _Named, field: str, array: NDArray[Any], dtype: np.dtype[Any]
 ) -> NDArray[Any]:
     with np.errstate(invalid="ignore"):
         cast = array.astype(dtype)
@@ -88,7 +103,7 @@ def _check_masks(
         raise EnvError(f"{env.name} returned an action mask that allows agent {stuck[0]} nothing.")
 
 
-def _wrong_shape(env: BatchEnv, field: str, found: Any, wanted: Any) -> EnvError:
+def _wrong_shape(env: _Named, field: str, found: Any, wanted: Any) -> EnvError:
     return EnvError(f"{env.name} returned its {field} in shape {found}; it should be {wanted}.")
 
 

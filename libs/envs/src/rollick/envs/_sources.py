@@ -1,0 +1,113 @@
+"""From what a user calls an env to one built and wrapped copy of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from rollick.envs._errors import UsageError, did_you_mean
+from rollick.envs._imports import (
+    explain_missing_packages,
+    import_extra,
+    import_object,
+    import_path,
+    import_source,
+)
+from rollick.envs._interface import BatchEnv
+
+EnvSource: TypeAlias = str | Callable[..., Any]
+"""An env's name, or a class or function that builds it."""
+
+
+class EnvBuilder:
+    """Builds one env at a time. It can be pickled, to build them in another process.
+
+    Attributes:
+        function: What is called to build one.
+    """
+
+    def __init__(self, source: EnvSource, wrappers: Sequence[Callable[[Any], Any]]) -> None:
+        self._name = source if isinstance(source, str) else import_path(source)
+        self.function = _find(source) if isinstance(source, str) else source
+        self._wrappers = wrappers
+        self._built: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_built": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _built=WeakValueDictionary())
+
+    def build(self, kwargs: Mapping[str, Any]) -> Any:
+        """Return a new env, wrapped."""
+        with explain_missing_packages():
+            env = _call(self._name, self.function, **kwargs)
+            self._check_is_new(env)
+            for wrapper in self._wrappers:
+                env = _call(f"A wrapper of {self._name}", wrapper, env)
+        return env
+
+    def _check_is_new(self, env: Any) -> None:
+        if not isinstance(env, gymnasium.Env | VectorEnv | BatchEnv):
+            raise UsageError(
+                f"{self._name} built a {type(env).__name__}, "
+                "not a Gymnasium env, a vector env or a BatchEnv."
+            )
+        core = getattr(env, "unwrapped", env)
+        if id(core) in self._built:
+            raise UsageError(f"{self._name} must build a new env each time, but gave one twice.")
+        self._built[id(core)] = core
+
+
+def _call(name: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return build(*args, **kwargs)
+    except TypeError as error:
+        # The signature cannot be checked beforehand: gymnasium.make passes arguments on.
+        if "keyword argument" in str(error) or "required positional" in str(error):
+            raise UsageError(f"{name} cannot be built with these arguments: {error}") from error
+        raise
+    except ImportError as error:
+        raise UsageError(f"{name} cannot be built: {error}") from error
+
+
+def _find(name: str) -> Callable[..., Any]:
+    source, _, last = name.rpartition(":")
+    if source == "envpool" and "-" in last:
+        return _find_envpool(last)
+    if source and not hasattr(import_source(source), last.partition(".")[0]):
+        if "-" in last or last in gymnasium.registry:
+            return _find_registered(last)
+    elif not source:
+        if name.endswith(".py"):
+            raise UsageError(f"Name the env's class or function too, as in {name}:MyEnv.")
+        return _find_registered(name)
+    build = import_object(name)
+    if not callable(build):
+        raise UsageError(f"{name} is a {type(build).__name__}; name a class or function instead.")
+    return build  # type: ignore[no-any-return]
+
+
+def _find_registered(env_id: str) -> Callable[..., Any]:
+    known = gymnasium.registry
+    versions = [spec for spec in known.values() if spec.id.rpartition("-v")[0] == env_id]
+    spec = known.get(env_id) or max(versions, key=lambda one: one.version or 0, default=None)
+    if spec is None:
+        raise UsageError(f"Unknown env '{env_id}'.{did_you_mean(env_id, known)}")
+    # The spec, not the id, which another process might not have registered.
+    return partial(gymnasium.make, spec)
+
+
+def _find_envpool(task: str) -> Callable[..., Any]:
+    known = import_extra("envpool", "envpool").list_all_envs()
+    if task not in known:
+        raise UsageError(f"EnvPool has no '{task}'.{did_you_mean(task, known)}")
+    return partial(_make_envpool, task)
+
+
+def _make_envpool(task: str, num_envs: int, pool_seed: int, **kwargs: Any) -> Any:
+    settings = {"num_envs": num_envs, "seed": pool_seed} | kwargs
+    return import_extra("envpool", "envpool").make_gymnasium(task, **settings)
