@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from rollick.cli import app
 from rollick.rl import Policy
+from rollick.runtime import testing
 
 ROLLICK = [sys.executable, "-m", "rollick.cli"]
 QUICK = ["--set", "rollout_steps=16", "--set", "eval_episodes=2", "--seed", "0"]
@@ -220,3 +221,27 @@ def test_a_damaged_checkpoint_is_named_and_left_alone(command, run, tmp_path, mo
     done = in_process(*command.split(), tmp_path)
     assert (done.exit_code, "latest.safetensors is damaged" in done.stderr) == (2, True)
     assert files(tmp_path) == before
+
+
+def test_workers_run_an_env_and_a_model_from_a_file(tmp_path):
+    (tmp_path / "game.py").write_text(
+        CHATTY_ENV + "from rollick.rl.models import DenseModel\nclass Net(DenseModel): ..."
+    )
+    settings = ["--set", "workers=2", "--set", "model.custom=game.py:Net"]
+    done = rollick(
+        "train", "game.py:make", "--steps", "256", "--json", *settings, *QUICK, cwd=tmp_path
+    )
+    assert json.loads(done.stdout)["return_mean"] == 4
+
+
+@pytest.mark.ray
+def test_an_address_samples_on_a_cluster(tmp_path):
+    (tmp_path / "game.py").write_text(
+        "import ray\nfrom rollick.envs.testing import Clock\n"
+        "def make(): return Clock(2 if ray.get_runtime_context().get_actor_id() else 9)"
+    )
+    with testing.private_ray(), testing.ray_cluster({"num_cpus": 1}, {"num_cpus": 1}) as cluster:
+        flags = ["--address", cluster.address, "--steps", "256", "--out", "a", "--json"]
+        done = rollick("train", "game.py:make", *flags, *QUICK, cwd=tmp_path)
+    assert (done.returncode, json.loads(done.stdout)["return_mean"]) == (0, 2), done.stderr
+    assert "workers: 2\n" in (tmp_path / "a" / "config.yaml").read_text()

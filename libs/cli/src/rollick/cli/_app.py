@@ -69,13 +69,19 @@ def train(
         Path | None, Option(metavar="RUN", help="The run folder.  [default: runs/ENV-NUMBER]")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in that folder.")] = False,
+    address: Annotated[
+        str | None,
+        Option(
+            metavar="HOST:PORT", help="Sample on this Ray cluster, or on the nearest with auto."
+        ),
+    ] = None,
     settings: _Set = None,
     as_json: _Json = False,
 ) -> None:
     """Train an agent."""
     flags = {"algo": algo, "steps": steps, "stop_return": stop_return, "seed": seed}
     with reporting(as_json) as report:
-        _load("_train").train(env, flags, settings or [], out, resume, report)
+        _load("_train").train(env, flags, settings or [], out, resume, address, report)
 
 
 @app.command("eval")

@@ -6,11 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import rollick.runtime as rt
 from rollick.cli._display import show_progress
 from rollick.cli._flags import parse_settings
 from rollick.cli._reporting import Report
-from rollick.envs import UsageError
-from rollick.rl import Trainer, TrainResult, load_config
+from rollick.envs import UsageError, import_extra
+from rollick.rl import Config, Trainer, TrainResult, load_config
 from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.trainer import merge_settings
 
@@ -23,6 +24,7 @@ def train(
     pairs: Sequence[str],
     out: Path | None,
     resume: bool,
+    address: str | None,
     report: Report,
 ) -> None:
     """Train, show progress, and say how it ended."""
@@ -36,6 +38,10 @@ def train(
     out = out or _default_folder(str(load_config(settings).env), resume)
     if resume and source and not any("env" in override for override in overrides):
         _check_same_env(out, settings.get("env"))
+
+    if address is not None:
+        saved = Checkpoint.read(out).description["config"] if resume else {}
+        settings["workers"] = _join_cluster(address, load_config(saved, settings))
 
     with Trainer(settings, out=out, resume=resume) as trainer:
         config, start = trainer.config, trainer.result.steps
@@ -61,6 +67,22 @@ def _default_folder(env: str, resume: bool) -> Path:
     if resume and not last:
         raise UsageError(f"There is no run of {name} in {_RUNS}/. Name the folder with --out.")
     return _RUNS / f"{name}-{last if resume else last + 1}"
+
+
+def _join_cluster(address: str, config: Config) -> int:
+    """Connect, and return the number of workers: by default one for each CPU, or for each env."""
+    if config.workers == 0:
+        raise UsageError(
+            "With workers=0 nothing would run on the cluster. Set it to auto or a count."
+        )
+    import_extra("ray", "ray")
+    try:
+        rt.init(address)
+    except (ConnectionError, ValueError) as error:
+        raise UsageError(f"Cannot reach a Ray cluster at {address}: {error}") from error
+    if config.workers != "auto":
+        return config.workers
+    return max(1, min(config.num_envs, int(rt.cluster_resources().get("CPU", 1))))
 
 
 def _check_same_env(run: Path, env: Any) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium
 from pydantic import Field, field_validator
@@ -60,9 +60,17 @@ class Config(Settings):
     num_envs: Integer = Field(
         default=8, gt=0, le=1_000_000, description="Copies of the env, in all."
     )
-    workers: Literal["auto", 0] = Field(
+    workers: Literal["auto"] | Annotated[Integer, Field(ge=0)] = Field(
         default="auto",
-        description="Sampling processes. Envs run in the trainer's own, so this is 0.",
+        description="Sampling processes, each with its share of the envs and a copy of the policy. "
+        "With 0, all runs in the trainer's process. `auto` gives the results of 0, but steps a "
+        "registered Gymnasium env's copies on several cores if that is faster.",
+    )
+    worker_timeout: Real | None = Field(
+        default=None,
+        gt=0,
+        description="Seconds after which a worker's rollout counts as hung. By default, 20 times "
+        "the slowest so far and at least 60, or 1,800 for the first.",
     )
     device: str = Field(
         default="auto",
@@ -105,6 +113,13 @@ class Config(Settings):
     def _from_names(cls, given: Any) -> Any:
         listed = given if isinstance(given, list | tuple) else [given]
         return [one if isinstance(one, Mapping | _Wrapper) else {"name": one} for one in listed]
+
+    @field_validator("workers", mode="before")
+    @classmethod
+    def _check_workers(cls, given: Any) -> Any:
+        if given != "auto" and not str(given).isdecimal():
+            raise ValueError("should be auto or a count")
+        return given
 
     @field_validator("init_from", mode="before")
     @classmethod

@@ -1,7 +1,8 @@
 """The policy: one definition for rollouts, evaluation, loading and export."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from operator import is_
 from os import PathLike
@@ -81,6 +82,7 @@ class Policy(nn.Module):
         super().__init__()
         self.observation_space, self.action_space = observation_space, action_space
         self._model_config, self._normalize_obs = model or ModelConfig(), normalize_obs
+        self._capture = capture
         self.encoder = make_encoder(observation_space, normalize=normalize_obs)
         self.head = make_head(action_space)
         self.model = self._model_config.build(self.encoder.shape, self.head.size)
@@ -208,6 +210,11 @@ class Policy(nn.Module):
             "model": self._model_config.to_plain(),
             "normalize_obs": self._normalize_obs,
         }
+
+    def blank(self) -> Callable[[], "Policy"]:
+        """Return a function, which pickles, that builds this architecture on a CPU."""
+        arguments = self.observation_space, self.action_space, self._model_config
+        return partial(Policy, *arguments, normalize_obs=self._normalize_obs, capture=self._capture)
 
     def get_weights(self) -> dict[str, NDArray[Any]]:
         """Return a copy of the weights and the observation statistics."""

@@ -1,7 +1,7 @@
 """A whole run: its config, its loop and its folder."""
 
+from rollick.rl._seeding import seed_globals
 from rollick.rl.trainer._load_config import ConfigSource, load_config, merge_settings
-from rollick.rl.trainer._seeding import seed_globals
 from rollick.rl.trainer._trainer import Callback, Trainer, TrainResult
 from rollick.rl.trainer._yaml import parse_yaml, to_yaml
 

@@ -1,12 +1,12 @@
 """Evaluation during training."""
 
 from rollick.envs import EnvFactory
+from rollick.rl._seeding import seed_globals
 from rollick.rl.algorithms import Config
 from rollick.rl.evaluation import copies_for, evaluate
 from rollick.rl.policy import Policy
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._progress import Progress
-from rollick.rl.trainer._seeding import seed_globals
 
 _LEAST_STEPS_BETWEEN = 10_000
 _STEPS_TRAINED_PER_STEP_EVALUATED = 20

@@ -11,10 +11,11 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from rollick.envs import BatchEnv, UsageError
-from rollick.rl.algorithms import ALGORITHMS, Algorithm, Config
+from rollick.envs import UsageError
+from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
+from rollick.rl.algorithms import ALGORITHMS, Algorithm
 from rollick.rl.checkpoint import Checkpoint
-from rollick.rl.evaluation import Episodes, RolloutWorker, sole_behavior
+from rollick.rl.evaluation import Episodes, sole_behavior
 from rollick.rl.policy import Policy
 from rollick.rl.trainer import _state
 from rollick.rl.trainer._evaluator import Evaluator
@@ -24,7 +25,7 @@ from rollick.rl.trainer._load_config import ConfigSource, load_config
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._record import Record
 from rollick.rl.trainer._run_folder import RunFolder
-from rollick.rl.trainer._seeding import Stream, derive_seed, keeping_globals, seed_globals
+from rollick.rl.trainer._sampling import Sampling
 
 Callback: TypeAlias = Callable[["Trainer", Mapping[str, float]], object]
 """Called after each iteration with the trainer and its metrics. See :meth:`Trainer.stop`."""
@@ -111,11 +112,14 @@ class Trainer:
         with ExitStack() as envs, keeping_globals(self._device):
             seed_globals(derive_seed(self._seed, Stream.WEIGHTS), self._device)
             make_env = config.env_factory()
-            self._env = envs.enter_context(make_env(config.num_envs, seed=self._env_seed()))
-            self.config = _resolved(config, self._env, self._seed)
+            sampling = Sampling(config, make_env, self._env_seed(), envs)
+            self._env = sampling.env
+            self.config = config.model_copy(
+                update={"seed": self._seed, "num_envs": sampling.num_envs}
+            )
             self._behavior, self.algorithm = self._build(checkpoint)
             self.policy = self.algorithm.policy
-            self._worker = RolloutWorker(self._env, self.policy)
+            self._worker = sampling.start(self.policy)
             self._evaluator = None
             if config.eval_every != 0:
                 seed = derive_seed(self._seed, Stream.EVALUATION)
@@ -195,7 +199,7 @@ class Trainer:
         self._record.save(path)
 
     def close(self) -> None:
-        """Close the envs."""
+        """Close the envs, and end any workers."""
         self._envs.close()
 
     def __enter__(self) -> Self:
@@ -291,16 +295,6 @@ class Trainer:
 
     def _snapshot(self) -> Checkpoint:
         return _state.snapshot(self.config, self._progress, self.algorithm)
-
-
-def _resolved(config: Config, env: BatchEnv, seed: int) -> Config:
-    """Return the config with the choices that were left open filled in."""
-    if "num_envs" in config.model_fields_set and config.num_envs != env.num_envs:
-        raise UsageError(
-            f"num_envs is {config.num_envs}, but {env.name} is a vector env of {env.num_envs}. "
-            "Leave num_envs unset, or give the env's factory a num_envs parameter."
-        )
-    return config.model_copy(update={"seed": seed, "num_envs": env.num_envs})
 
 
 def _find_device(name: str) -> torch.device:

@@ -1,0 +1,66 @@
+"""Where a run's envs are stepped: here, in helper processes, or in workers."""
+
+from contextlib import ExitStack, closing
+
+import gymnasium
+
+from rollick.envs import BatchEnv, EnvFactory, UsageError
+from rollick.rl.algorithms import Config
+from rollick.rl.evaluation import RolloutWorker, WorkerSet
+from rollick.rl.policy import Policy
+
+
+class Sampling:
+    """Builds a run's envs and what samples from them, and has ``closer`` close them.
+
+    Attributes:
+        env: The envs or, with workers, one copy that only tells what they are like.
+        num_envs: How many there are in all.
+    """
+
+    def __init__(self, config: Config, make_env: EnvFactory, seed: int, closer: ExitStack) -> None:
+        self._config, self._make_env, self._seed, self._closer = config, make_env, seed, closer
+        workers = 0 if config.workers == "auto" else config.workers
+        self._copies: list[int] = []
+        if not workers:
+            processes = None if config.workers == "auto" and _is_self_contained(config) else 1
+            self.env: BatchEnv = make_env(config.num_envs, seed=seed, processes=processes)
+            self.num_envs = closer.enter_context(self.env).num_envs
+        else:
+            with make_env(1, seed=seed) as self.env:
+                self._copies = self._share_out(workers)
+            self.num_envs = sum(self._copies)
+        if "num_envs" in config.model_fields_set and config.num_envs != self.num_envs:
+            raise UsageError(
+                f"num_envs is {config.num_envs}, but {self.env.name} is a vector env of "
+                f"{self.env.num_envs}. Leave num_envs unset, or give the env's factory a num_envs "
+                "parameter."
+            )
+
+    def start(self, policy: Policy) -> RolloutWorker | WorkerSet:
+        """Return what samples with this policy."""
+        if not self._copies:
+            return RolloutWorker(self.env, policy)
+        timeout = self._config.worker_timeout
+        workers = WorkerSet(self._make_env, policy, self._copies, seed=self._seed, timeout=timeout)
+        return self._closer.enter_context(closing(workers))
+
+    def _share_out(self, workers: int) -> list[int]:
+        if self.env.num_envs > 1:
+            return [self.env.num_envs] * workers
+        count = self._config.num_envs
+        if workers > count and "num_envs" in self._config.model_fields_set:
+            raise UsageError(f"workers is {workers}, but there are only {count} envs to share out.")
+        return [len(range(index, max(count, workers), workers)) for index in range(workers)]
+
+
+def _is_self_contained(config: Config) -> bool:
+    """Tell whether an env is named by plain data, so that it shares nothing with its program."""
+    if not isinstance(config.env, str) or config.env.rpartition(":")[2] not in gymnasium.registry:
+        return False
+    entry_point = gymnasium.spec(config.env.rpartition(":")[2]).entry_point
+    is_installed = isinstance(entry_point, str) and not entry_point.startswith("__main__")
+    is_plain = all(
+        isinstance(value, str | int | float | None) for value in config.env_kwargs.values()
+    )
+    return is_installed and is_plain and all(isinstance(one.name, str) for one in config.wrappers)
