@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,86 +19,97 @@ class Setup:
     label: str
     arguments: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
+    launcher: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number that each run gives. Rates, whose unit ends in ``/s``, are better when higher."""
+
+    name: str
+    unit: str
+    read: Callable[[Run], float] | None = None
+
+    def of(self, run: Run) -> float:
+        """Return the number. By default, the run printed it under this figure's name."""
+        return self.read(run) if self.read else float(run.result[self.name])
+
+    def speed(self, number: float) -> float:
+        """Return something that is higher for a better number."""
+        return number if self.unit.endswith("/s") else 1 / number
 
 
 @dataclass(frozen=True)
 class Race:
-    """One workload. Sides whose names start with Rollick are ours, and the rest are peers."""
+    """One workload. Sides whose names start with Rollick are ours, and the rest are peers.
+
+    The first figure decides which setup is a side's best.
+    """
 
     name: str
     sides: Mapping[str, Sequence[Setup]]
-    unit: str = "steps/s"
-    figure: Callable[[Run], float] = lambda run: run.result["rate"]
-    higher_is_better: bool = True
+    figures: Sequence[Figure]
 
 
 @dataclass(frozen=True)
 class Result:
-    """A side's figures in its best setup."""
+    """A side's runs in its best setup."""
 
     side: str
     setup: str
-    figures: Sequence[float]
-    mebibytes: float
-
-    @property
-    def median(self) -> float:
-        """The figure that counts."""
-        return statistics.median(self.figures)
+    runs: Sequence[Run]
 
 
 def run_race(race: Race, repeats: int) -> list[Result]:
     """Find each side's best setup, then run the sides in turn so that drift hits them alike."""
+    main = race.figures[0]
 
     def run(side: str, setup: Setup, seed: int) -> Run:
         arguments = [argument.replace("{seed}", str(seed)) for argument in setup.arguments]
-        found = measure([python_for(side), *arguments], setup.environment)
-        note = f"{race.name}, {side}, {setup.label}: {_number(race.figure(found))} {race.unit}"
+        found = measure([*setup.launcher, python_for(side), *arguments], setup.environment)
+        note = f"{main.name}, {side}, {setup.label}: {_number(main.of(found))} {main.unit}"
         print(note, file=sys.stderr)
         return found
 
-    best = max if race.higher_is_better else min
-    chosen = {
-        side: setups[0]
-        if len(setups) == 1
-        else best(setups, key=lambda setup, side=side: race.figure(run(side, setup, 0)))
-        for side, setups in race.sides.items()
-    }
+    def best_setup(side: str) -> Setup:
+        setups = race.sides[side]
+        if len(setups) == 1:
+            return setups[0]
+        return max(setups, key=lambda setup: main.speed(main.of(run(side, setup, 0))))
+
+    chosen = {side: best_setup(side) for side in race.sides}
     rounds = [
         {side: run(side, one, seed) for side, one in chosen.items()} for seed in range(repeats)
     ]
     return [
-        Result(
-            side,
-            setup.label,
-            [race.figure(runs[side]) for runs in rounds],
-            statistics.median(runs[side].mebibytes for runs in rounds),
-        )
-        for side, setup in chosen.items()
+        Result(side, one.label, [runs[side] for runs in rounds]) for side, one in chosen.items()
     ]
 
 
 def table(races: Iterable[tuple[Race, Sequence[Result]]]) -> str:
     """Return a Markdown table, with each side's speed as a multiple of the fastest peer's."""
-    lines = [
-        "| Workload | Side | Best setup | Median | Range | Ratio | Peak MiB |",
-        "|---" * 7 + "|",
-    ]
-    for race, results in races:
-        power = 1 if race.higher_is_better else -1
-        fastest = max(one.median**power for one in results if not one.side.startswith("Rollick"))
-        for one in results:
-            cells = [
-                race.name,
-                one.side,
-                one.setup,
-                f"{_number(one.median)} {race.unit}",
-                f"{_number(min(one.figures))} to {_number(max(one.figures))}",
-                f"{one.median**power / fastest:.2f}x",
-                f"{one.mebibytes:.0f}",
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    rows = [["Workload", "Side", "Best setup", "Median", "Range", "Ratio", "Peak MiB"], ["---"] * 7]
+    rows += (row for race, results in races for one in race.figures for row in _rows(one, results))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
+
+
+def _rows(figure: Figure, results: Sequence[Result]) -> Iterator[list[str]]:
+    numbers = {one.side: [figure.of(run) for run in one.runs] for one in results}
+    speeds = {side: figure.speed(statistics.median(found)) for side, found in numbers.items()}
+    fastest = max(
+        (one for side, one in speeds.items() if not side.startswith("Rollick")), default=0
+    )
+    for result in results:
+        found = numbers[result.side]
+        yield [
+            figure.name,
+            result.side,
+            result.setup,
+            f"{_number(statistics.median(found))} {figure.unit}",
+            f"{_number(min(found))} to {_number(max(found))}",
+            f"{speeds[result.side] / fastest:.2f}x" if fastest else "",
+            f"{statistics.median(run.mebibytes for run in result.runs):.0f}",
+        ]
 
 
 def _number(figure: float) -> str:

@@ -12,17 +12,22 @@ HOME = Path(os.environ.get("ROLLICK_PEERS", Path(__file__).parents[1] / ".nox" /
 REQUIREMENTS = {
     "SB3": ["stable-baselines3==2.9.2"],
     "SBX": ["sbx-rl==0.28.0", "stable-baselines3==2.9.2", "jax==0.10.2"],
+    "Ray": ["ray==2.61.0"],
 }
 
-# Every side steps the same envs, on the same libraries.
-SHARED = ["torch", "gymnasium", "mujoco", "imageio"]
+# At our own versions, so that every side steps the same envs on the same libraries.
+_TRAINING = ["torch", "gymnasium", "mujoco", "imageio"]
+SHARED = {"SB3": _TRAINING, "SBX": _TRAINING, "Ray": ["numpy", "psutil"]}
 
 
 def python_for(side: str) -> str:
     """Return the interpreter for Rollick or a peer, installing the peer if need be."""
     if side not in REQUIREMENTS:
         return sys.executable
-    wanted = [*REQUIREMENTS[side], *(f"{one}=={version(one).partition('+')[0]}" for one in SHARED)]
+    wanted = [
+        *REQUIREMENTS[side],
+        *(f"{one}=={version(one).partition('+')[0]}" for one in SHARED[side]),
+    ]
     home = HOME / side.lower()
     python, stamp = home / ("Scripts" if os.name == "nt" else "bin") / "python", home / "installed"
     if not stamp.exists() or stamp.read_text().split() != wanted:

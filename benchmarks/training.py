@@ -6,10 +6,12 @@ same number and size of gradient steps.
 
 import json
 import os
+from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
-from benchmarks.comparison import RUNNERS, Race, Setup
+from benchmarks.comparison import RUNNERS, Figure, Race, Setup
+from benchmarks.measure import Run
 
 _PPO: dict[str, dict[str, Any]] = {
     "ppo-cartpole": dict(
@@ -46,10 +48,17 @@ _THREADS = {
 
 def _ppo_race(name: str, workload: dict[str, Any]) -> Race:
     described = json.dumps(workload)
-    ours = [str(RUNNERS / "rollick_ppo.py"), described, "{seed}"]
-    sides = {"Rollick": [Setup("defaults", ours)]}
+
+    def ours(workers: int | str, environment: Mapping[str, str] = {}) -> list[Setup]:
+        settings = json.dumps(workload | {"workers": workers})
+        arguments = [str(RUNNERS / "rollick_ppo.py"), settings, "{seed}"]
+        return [Setup(f"workers={workers}", arguments, environment)]
+
+    sides = {"Rollick": ours(0)}
     if not workload.get("array_native"):
-        sides["Rollick, no compiler"] = [Setup("defaults", ours, _NO_COMPILER)]
+        sides["Rollick, no compiler"] = ours(0, _NO_COMPILER)
+    if name == "ppo-cheetah":
+        sides |= {"Rollick, defaults": ours("auto"), "Rollick, workers": ours(2)}
     places = ["one process"] if workload.get("array_native") else ["one process", "subprocesses"]
     for peer in ("SB3", "SBX"):
         theirs = [str(RUNNERS / "sb3_ppo.py"), peer, described, "{seed}"]
@@ -57,7 +66,7 @@ def _ppo_race(name: str, workload: dict[str, Any]) -> Race:
             Setup(f"{threads}, {place}", [*theirs, place], _THREADS[threads])
             for threads, place in product(_THREADS, places)
         ]
-    return Race(name, sides)
+    return Race(name, sides, [Figure(name, "steps/s", lambda run: run.result["rate"])])
 
 
 def _solve_race() -> Race:
@@ -66,13 +75,11 @@ def _solve_race() -> Race:
     for peer in ("SB3", "SBX"):
         theirs = [str(RUNNERS / "sb3_solve.py"), peer, "{seed}"]
         sides[peer] = [Setup(label, theirs, threads) for label, threads in _THREADS.items()]
-    return Race(
-        "solve-cartpole",
-        sides,
-        unit="s",
-        figure=lambda run: run.seconds if run.result["return_mean"] >= 475 else float("inf"),
-        higher_is_better=False,
-    )
+    return Race("solve-cartpole", sides, [Figure("solve-cartpole", "s", _seconds_to_solve)])
+
+
+def _seconds_to_solve(run: Run) -> float:
+    return run.seconds if run.result["return_mean"] >= 475 else float("inf")
 
 
 RACES = [*(_ppo_race(name, workload) for name, workload in _PPO.items()), _solve_race()]
