@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from rollick.runtime._options import Options
-from rollick.runtime._refs import ObjectRef
+from rollick.runtime._refs import Connection, Frozen, ObjectRef
 from rollick.runtime._signatures import CallChecker
 
 Args: TypeAlias = tuple[Any, ...]
@@ -91,6 +91,22 @@ class Backend(ABC):
     @abstractmethod
     def memory_summary(self) -> str:
         """Describe the objects that exist."""
+
+    @abstractmethod
+    def make_pipe(self) -> tuple[Any, Any]:
+        """Return a token for each end of a new pipe."""
+
+    @abstractmethod
+    def open_pipe(self, token: Any, on_arrival: Callable[[], object]) -> Connection:
+        """Bind an end to this process."""
+
+    @abstractmethod
+    def wait_for_pipes(self, condition: Callable[[], object], timeout: float | None) -> bool:
+        """Wait until an arrival makes a condition hold."""
+
+    @abstractmethod
+    def freeze(self, value: Any) -> Frozen:
+        """Return a snapshot of a value."""
 
     @abstractmethod
     def shutdown(self) -> None:

@@ -11,11 +11,13 @@ from typing import Any
 from rollick.runtime import _backend, exceptions
 from rollick.runtime._backend import Args, Backend, Definition, Kwargs, Methods
 from rollick.runtime._options import STREAMING, Options
-from rollick.runtime._refs import ObjectRef, ObjectRefGenerator
+from rollick.runtime._refs import Connection, Frozen, ObjectRef, ObjectRefGenerator
 from rollick.runtime._signatures import CallChecker, unpicklable
 
 try:
     import ray
+
+    from rollick.runtime import _ray_pipes
 except ModuleNotFoundError:
     raise ModuleNotFoundError(
         "An address needs Ray, which comes with the 'ray' extra. In Rollick's folder, run:\n"
@@ -86,7 +88,7 @@ class RayBackend(Backend):
     """
 
     def __init__(self, *, connected_here: bool) -> None:
-        self._connected_here = connected_here
+        self._connected_here, self._pipes = connected_here, _ray_pipes.RayPipes()
 
     def submit(self, function: Definition, args: Args, kwargs: Kwargs, options: Options) -> Any:
         """Start a task."""
@@ -181,6 +183,24 @@ class RayBackend(Backend):
         from ray._private.internal_api import memory_summary
 
         return str(memory_summary(ray.get_runtime_context().gcs_address))
+
+    def make_pipe(self) -> tuple[Any, Any]:
+        """Return a token for each end of a new pipe."""
+        return self._pipes.make()
+
+    def open_pipe(self, token: Any, on_arrival: Callable[[], object]) -> Connection:
+        """Bind an end to this process."""
+        with _translating():
+            return _ray_pipes.RayConnection(token, on_arrival)
+
+    def wait_for_pipes(self, condition: Callable[[], object], timeout: float | None) -> bool:
+        """Wait until an arrival makes a condition hold."""
+        with _ray_pipes.arrivals:
+            return bool(_ray_pipes.arrivals.wait_for(condition, timeout))
+
+    def freeze(self, value: Any) -> Frozen:
+        """Return a snapshot of a value."""
+        return _ray_pipes.RayFrozen(value)
 
     def shutdown(self) -> None:
         """Leave the cluster, which goes on."""

@@ -75,3 +75,40 @@ class ObjectRefGenerator:
 
     def __reduce__(self) -> Any:
         raise TypeError("An ObjectRefGenerator cannot be pickled. Pass the refs that it yields.")
+
+
+class Frozen:
+    """A value as it was at one moment. Its ``len`` is its size in bytes."""
+
+    __slots__ = ()
+
+    def thaw(self) -> Any:
+        """Return the value, with its arrays read-only."""
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+
+class Connection:
+    """An open end of a pipe."""
+
+    def send(self, message: Any) -> None:
+        """Send a value without waiting. If the other end has gone, it is dropped."""
+        raise NotImplementedError
+
+    def is_ready(self) -> bool:
+        """Tell whether :meth:`receive` has anything to return or to raise."""
+        raise NotImplementedError
+
+    def receive(self) -> list[Any]:
+        """Return the messages that have arrived, without waiting.
+
+        Raises:
+            EOFError: If there are none, and the other end has closed or its process has died.
+        """
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Close this end, after what it has sent."""
+        raise NotImplementedError

@@ -49,16 +49,23 @@ def yields(function: Any) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
+class _TrialPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def persistent_id(self, value: object) -> str | None:
+        return "ref" if isinstance(value, ObjectRef) else None  # Pickling one would pin it.
+
+
+def pickled_size(value: Any) -> int:
+    """Return the bytes that a value takes when pickled, without copying its arrays."""
+    file, buffers = io.BytesIO(), list[Any]()
+    _TrialPickler(file, 5, buffer_callback=buffers.append).dump(value)
+    return file.tell() + sum(len(buffer.raw()) for buffer in buffers)
+
+
 def unpicklable(label: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TypeError | None:
     """Return the error that names the first argument that cannot be pickled, if there is one."""
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, value: object) -> str | None:
-            return "ref" if isinstance(value, ObjectRef) else None  # Pickling one would pin it.
-
     for key, value in (*enumerate(args, 1), *kwargs.items()):
         try:
-            Pickler(io.BytesIO()).dump(value)
+            pickled_size(value)
         except Exception as error:
             kind = type(value).__name__
             return TypeError(f"{label}: argument {key!r} ({kind}) cannot be pickled: {error}")

@@ -15,8 +15,9 @@ from rollick.runtime._local.handles import Handle
 from rollick.runtime._local.ids import HUB, OWNER_MASK
 from rollick.runtime._local.node import Node
 from rollick.runtime._local.packing import is_error
+from rollick.runtime._local.pipes import LocalFrozen, OpenEnds
 from rollick.runtime._options import Options
-from rollick.runtime._refs import ObjectRef
+from rollick.runtime._refs import Connection, Frozen, ObjectRef
 from rollick.runtime.exceptions import ActorDiedError, GetTimeoutError
 
 
@@ -25,6 +26,7 @@ class LocalBackend(Backend):
 
     def __init__(self, node: Node) -> None:
         self.node, self.caller = node, Caller(node, self._block)
+        self._ends = OpenEnds(node)
         self.gpus: list[Any] = []
         node.questions["objects"] = lambda: summary.objects_of(node)
 
@@ -149,6 +151,23 @@ class LocalBackend(Backend):
     def memory_summary(self) -> str:
         """Describe the objects that exist."""
         return summary.describe(self.node)
+
+    def make_pipe(self) -> tuple[Any, Any]:
+        """Return a token for each end of a new pipe."""
+        return self._ends.make()
+
+    def open_pipe(self, token: Any, on_arrival: Callable[[], object]) -> Connection:
+        """Bind an end to this process."""
+        return self._ends.open(own(self.node, token), on_arrival)
+
+    def wait_for_pipes(self, condition: Callable[[], object], timeout: float | None) -> bool:
+        """Wait until an arrival makes a condition hold."""
+        self._block(condition, timeout)
+        return bool(condition())
+
+    def freeze(self, value: Any) -> Frozen:
+        """Return a snapshot of a value."""
+        return LocalFrozen(*self.node.pack(value))
 
     def _exported(self, definition: Definition, options: Options) -> int:
         if definition.exported[0] is not self:

@@ -9,6 +9,7 @@ from rollick.runtime._local.actors import Actors
 from rollick.runtime._local.calls import CANCELLED
 from rollick.runtime._local.ids import HUB, owner_of
 from rollick.runtime._local.node import Ids, Node
+from rollick.runtime._local.pipes import Switchboard
 from rollick.runtime._local.resources import Resources
 from rollick.runtime._local.scheduler import Scheduler
 from rollick.runtime._local.store import Allocator, Block
@@ -27,11 +28,15 @@ class Hub:
         self._workers = Workers(node, self.handle, self._on_death)
         self._scheduler = Scheduler(self._workers, resources, node.loop, size)
         self._actors = Actors(self._workers, self._scheduler, resources, node.loop, namespace)
+        self._pipes = Switchboard(node, self._workers.send)
         self._handlers: dict[int, Callable[[Any, Message, Ids], None]] = {
             messages.SUBMIT: self._on_submit,
             messages.DONE: self._on_done,
             messages.YIELDED: self._on_yielded,
             messages.RETURNED: self._on_returned,
+            messages.PIPED: lambda _, message, ids: self._pipes.forward(message, ids),
+            messages.NEW_PIPE: lambda _, message, ids: self._pipes.create(message[1]),
+            messages.CLOSE_PIPE: lambda _, message, ids: self._pipes.close(message[1]),
             messages.ROUTE: lambda _, message, ids: self._workers.send(message[1], message[2], ids),
             messages.DEFINE: lambda _, message, ids: self._workers.define(message, ids),
             messages.CANCEL: lambda _, message, ids: self._cancel(*message[1:]),
@@ -46,6 +51,7 @@ class Hub:
             "census": self._census,
             "create_actor": self._actors.create,
             "find_actor": self._actors.find,
+            "open_pipe": self._pipes.open,
             "resources": resources.describe,
         }
         self._scheduler.warm_up()
@@ -116,6 +122,7 @@ class Hub:
         status = worker.process.stop()
         del self._workers.alive[worker.number]
         self._workers.announce_death(worker)
+        self._pipes.node_died(worker.number)
         self._scheduler.on_death(worker, status)
         self._actors.on_death(worker, status)
         if not worker.is_retired or status:

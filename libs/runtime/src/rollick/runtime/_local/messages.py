@@ -37,5 +37,10 @@ VALUE = 22  # object id, payload
 FREE = 23  # object id
 WITHDRAW = 24  # task id, force, recursive
 
+# About pipes, to the hub, which passes PIPED on.
+NEW_PIPE = 25  # the id of one end
+CLOSE_PIPE = 26  # end
+PIPED = 27  # the receiving end, and a payload unless the other end has closed
+
 # The verdicts of DONE.
 QUICK, SLOW, FAILED, RETRIABLE = range(4)
