@@ -140,3 +140,30 @@ def test_observations_that_are_not_arrays_stay_in_this_process():
         assert all(isinstance(one, str) for one in envs.reset()[0])
     with pytest.raises(UsageError, match="cannot hold Text"):
         make_vec(lambda: Target(spaces.Text(3)), 2, processes=2)
+
+
+def test_a_factory_that_counts_its_calls_is_called_once_for_each_env(monkeypatch):
+    monkeypatch.setattr("rollick.envs._processes.count_cpus", lambda: 2)
+    monkeypatch.setattr("rollick.envs._processes._SECONDS_TO_GO_PARALLEL", -1)
+    lengths = iter([1, 2, 3, 4, 5])
+    with closing(make_vec(lambda: Clock(next(lengths)), 4)) as envs:
+        assert envs.get_attr("_range") == ((1, 1), (2, 2), (3, 3), (4, 4))
+    with closing(make_vec("CartPole-v1", 4)) as envs:
+        assert envs.processes == 2
+
+
+def test_a_step_that_is_cut_off_does_not_put_later_ones_out_of_step(monkeypatch):
+    class Echo(Clock):
+        def step(self, action):
+            return *super().step(action)[:4], {"action": int(action)}
+
+    def cut_off(*_):
+        raise KeyboardInterrupt
+
+    with closing(make_vec(partial(Echo, 99), 2, processes=2)) as envs:
+        envs.reset()
+        for name in ("send", "receive"):
+            with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+                patch.setattr(envs._children[0]._channel, name, cut_off)
+                envs.step([0, 0])
+            assert envs.step([1, 1])[4]["action"].tolist() == [1, 1]

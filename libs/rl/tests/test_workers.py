@@ -136,6 +136,7 @@ def test_what_workers_cannot_do_is_refused():
 
 def test_stepping_envs_in_helper_processes_changes_nothing(monkeypatch):
     gymnasium.register("Ticking-v0", "rollick.envs.testing:Clock", kwargs={"length": (3, 30)})
+    monkeypatch.setattr("rollick.rl.trainer._sampling._SELF_CONTAINED", ("rollick.",))
     runs = []
     for processes in (1, 3):
         monkeypatch.setattr("rollick.envs._factory.choose_processes", lambda *_, n=processes: n)

@@ -8,14 +8,14 @@ import os
 import sys
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import psutil
 import pytest
 
 import rollick.runtime as rt
-from rollick.runtime import exceptions, testing
+from rollick.runtime import exceptions, pipes, testing
 
 PATIENCE = 60
 
@@ -653,3 +653,116 @@ def test_a_queued_call_can_be_cancelled(tmp_path):
     with pytest.raises(exceptions.TaskCancelledError):
         get(queued)
     assert get([busy, box.read.remote()]) == [None, []]
+
+
+def test_a_parent_may_die_while_a_child_that_it_dropped_is_busy(tmp_path):
+    parent = Box.remote()
+    linger_there = functools.partial(eventually, lambda: (tmp_path / "a").touch())
+    get(parent.run.remote(lambda: Box.remote().run.remote(linger_there) and None))
+    eventually((tmp_path / "a").exists)
+    rt.kill(parent)
+    assert get(echo.remote(1)) == 1
+
+
+@pytest.mark.parametrize("how", ["drop", "exit"])
+def test_an_actor_that_ends_in_good_order_closes_its_files(how, tmp_path):
+    @rt.remote
+    class Diary:
+        def write(self):
+            self.file = (tmp_path / "a").open("w")
+            self.file.write("dear")
+
+        def leave(self):
+            rt.actor.exit_actor()
+
+    diary = Diary.remote()
+    get(diary.write.remote())
+    diary = diary.leave.remote() and diary if how == "exit" else None
+    eventually(lambda: (tmp_path / "a").read_text() == "dear")
+
+
+def test_an_await_that_times_out_loses_no_item():
+    @rt.remote
+    def slowly():
+        for index in range(3):
+            time.sleep(0.05)
+            yield index
+
+    async def poll(stream):
+        found = []
+        while len(found) < 3:
+            with suppress(TimeoutError):
+                found.append(await asyncio.wait_for(anext(stream), 0.01))
+        return found
+
+    assert get(asyncio.run(poll(slowly.remote()))) == [0, 1, 2]
+
+
+def test_an_async_actors_calls_overtake_one_whose_argument_is_not_ready():
+    @rt.remote
+    class Signal:
+        LEVEL, table = 3, np.zeros(2)
+
+        def __init__(self):
+            self.event = asyncio.Event()
+
+        async def wait(self, *_):
+            await self.event.wait()
+            Signal.table[0] = Signal.LEVEL
+            return Signal.table[0]
+
+        async def send(self):
+            self.event.set()
+
+    signal = Signal.remote()
+    result = signal.wait.remote(signal.wait.remote())
+    signal.send.remote()
+    assert get(result) == 3
+
+
+def test_cancelling_an_async_call_reaches_its_children(tmp_path):
+    @rt.remote
+    class Parent:
+        async def work(self):
+            await linger.remote(tmp_path / "started")
+
+    parent = Parent.remote()
+    ref = parent.work.remote()
+    eventually((tmp_path / "started").exists)
+    rt.cancel(ref)
+    eventually(lambda: rt.available_resources().get("CPU") == 2)
+
+
+def test_a_ref_that_only_a_function_or_a_constructor_holds_stays_alive():
+    def make():
+        ref = rt.put(np.ones(50_000))
+        return rt.remote(lambda: rt.get(ref).sum()).remote(), Box.remote([rt.put(np.ones(50_000))])
+
+    total, box = make()
+    gc.collect()
+    [[inner]] = get(box.read.remote())
+    assert (get(total), get(inner).sum()) == (50_000, 50_000)
+
+
+def test_pipes_keep_order_wait_for_their_opener_and_report_a_death():
+    ours, theirs = pipes.pipe()
+    connection, box = ours.open(), Box.remote()
+    for index in range(20):
+        connection.send(pipes.freeze(np.full(20_000 * (index % 2) + 1, index)))
+
+    def answer():
+        sys.kept, seen = theirs.open(), []
+        while len(seen) < 20:
+            pipes.wait_until(sys.kept.is_ready)
+            seen += [int(one.thaw()[-1]) for one in sys.kept.receive()]
+        sys.kept.send(seen)
+
+    box.run.remote(answer)
+    assert pipes.wait_until(connection.is_ready, PATIENCE)
+    assert connection.receive() == [list(range(20))]
+    with pytest.raises(ValueError, match="opened before"):
+        theirs.open()
+    rt.kill(box)
+    assert pipes.wait_until(connection.is_ready, PATIENCE)
+    with pytest.raises(EOFError):
+        connection.receive()

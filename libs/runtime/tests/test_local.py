@@ -239,3 +239,51 @@ def test_ctrl_c_at_any_moment_loses_nothing():
                 rt.get(refs[-500:])
         assert rt.get(refs, timeout=30) == list(range(len(refs)))
     eventually(lambda: rt.available_resources() == {"CPU": 2})
+
+
+def test_a_function_that_is_passed_around_is_stored_once():
+    table = np.ones(100_000)
+    look = rt.remote(lambda index: table[index])
+    apply = rt.remote(lambda function, index: rt.get(function.remote(index)))
+    assert rt.get([apply.remote(look, index) for index in range(20)]) == [1] * 20
+    assert len(_backend.active._hub._workers._definitions) <= 4
+    eventually(nothing_is_held)
+
+
+def test_another_threads_cancel_or_shutdown_ends_a_wait():
+    sleep = rt.remote(time.sleep)
+    never = sleep.remote(600)
+    waiting = sleep.remote(never)
+    threading.Timer(0.1, rt.cancel, [waiting]).start()
+    with pytest.raises(exceptions.TaskCancelledError):
+        rt.get(waiting, timeout=30)
+    future = never.future()
+    rt.shutdown()
+    assert isinstance(future.exception(30), exceptions.RayError)
+
+
+def test_an_error_that_cannot_be_printed_still_arrives():
+    class Unprintable(Exception):
+        def __str__(self):
+            return 1
+
+    def fail():
+        raise Unprintable
+
+    with pytest.raises(Unprintable):
+        rt.get(make_holder().run.remote(fail))
+
+
+@pytest.mark.parametrize("ending", [rt.kill, id])
+def test_an_actor_that_is_killed_or_dropped_at_once_ends_up_dead(ending):
+    for _ in range(3):
+        ending(make_holder())
+    eventually(lambda: "Holder" not in "".join(_backend.active.node.ask(0, "census")[0].values()))
+
+
+def test_shutdown_lets_an_idle_actor_tidy_up(tmp_path):
+    methods = {"__ray_shutdown__": lambda _: (tmp_path / "a").touch(), "ping": lambda _: None}
+    actor = rt.remote(type("Tidy", (), methods)).remote()
+    rt.get(actor.ping.remote())
+    rt.shutdown()
+    assert (tmp_path / "a").exists()

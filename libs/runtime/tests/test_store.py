@@ -1,7 +1,10 @@
 import errno
+import os
 import random
+import time
 
 import numpy as np
+import psutil
 import pytest
 
 import rollick.runtime as rt
@@ -84,3 +87,13 @@ def test_awkward_arrays(runtime):
     for found, wanted in zip(rt.get(rt.put(values)), values, strict=True):
         np.testing.assert_array_equal(found, wanted)
         assert found.flags.aligned
+
+
+def test_many_spilled_objects_take_few_descriptors_and_survive_for_a_queued_task(runtime):
+    blocker = rt.remote(time.sleep).remote(600)
+    queued = rt.remote(lambda array: int(array[-1])).remote(rt.put(filled(7)))
+    arrays = [rt.get(rt.put(np.full(120_000, n % 256, np.uint8))) for n in range(1200)]
+    assert [array[-1] for array in arrays] == [n % 256 for n in range(1200)]
+    assert os.name == "nt" or psutil.Process().num_fds() < 200
+    rt.cancel(blocker, force=True)
+    assert rt.get(queued) == 7

@@ -23,15 +23,20 @@ _TRIAL_SECONDS = 0.02
 def choose_processes(make: Callable[[], Any], count: int) -> int:
     """Time a few steps of a spare env, and return the best number of processes for ``count``.
 
-    The answer is 1 wherever other processes could change the results or could not build the env.
+    The answer is 1 if the trial shows that other processes would change the results, or could
+    not build the env.
     """
     most = min(count_cpus(), count)
     if most == 1:
         return 1
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        cloudpickle.dumps(make)
-        seconds = _time_a_step(make)
+        # A copy, since a factory may count its calls. One that does cannot be shared out either.
+        spare = pickle.loads(cloudpickle.dumps(make))
+        unused = cloudpickle.dumps(spare)
+        seconds = _time_a_step(spare)
+        if cloudpickle.dumps(spare) != unused:
+            return 1
         after = random.getstate(), np.random.get_state()  # noqa: NPY002
     except Exception:  # If it matters, it will happen again where the user can see why.
         return 1

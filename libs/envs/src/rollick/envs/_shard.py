@@ -3,6 +3,7 @@
 import copy
 import mmap
 import pickle
+import random
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -129,10 +130,13 @@ class Shard:
 
 def serve(connection: socket.socket, file: int, size: int) -> None:
     """In a child: build a shard, then call its methods as the parent asks, until it hangs up."""
-    channel, shard = Channel(connection), None
+    channel, shard, done = Channel(connection), None, 0
     with suppress(EOFError):
         while True:
-            method, arguments = channel.receive()
+            number, method, arguments = channel.receive()
+            if number == done:  # Sent twice, around a Ctrl-C.
+                continue
+            done = number
             try:
                 if method != "step":
                     arguments = pickle.loads(arguments)
@@ -140,14 +144,18 @@ def serve(connection: socket.socket, file: int, size: int) -> None:
                     shard, answer = _build(mmap.mmap(file, size), *arguments), None
                 else:
                     answer = getattr(shard, method)(*arguments)
-                channel.send((True, answer if method == "step" else cloudpickle.dumps(answer)))
+                channel.send(
+                    (number, True, answer if method == "step" else cloudpickle.dumps(answer))
+                )
             except Exception as error:
-                channel.send((False, RayTaskError.from_exception("A sub-env", error)))
+                channel.send((number, False, RayTaskError.from_exception("A sub-env", error)))
 
 
 def _build(
-    buffer: Any, make: Callable[[], Any], count: int, rows: slice, mode: AutoresetMode
+    buffer: Any, make: Callable[[], Any], count: int, rows: slice, mode: AutoresetMode, seed: int
 ) -> Shard:
+    random.seed(seed)
+    np.random.seed(seed)  # noqa: NPY002
     envs = [make() for _ in range(count)[rows]]
     return Shard(envs, Results(envs[0].observation_space, count, buffer, rows), mode)
 

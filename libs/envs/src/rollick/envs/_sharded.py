@@ -4,6 +4,7 @@ import copy
 import mmap
 import os
 import pickle
+import zlib
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -29,20 +30,19 @@ class _Child:
         self.process, connection = start_python(
             serve, size, files=[file], environment={"OMP_NUM_THREADS": "1"}
         )
-        self._channel, self._unanswered = Channel(connection), 0
+        # Requests are numbered, so that one cut off by Ctrl-C cannot pass for the next.
+        self._channel, self._asked, self._answered = Channel(connection), 0, 0
 
     def ask(self, method: str, *arguments: Any) -> None:
-        self._channel.send(
-            (method, arguments if method == "step" else cloudpickle.dumps(arguments))
-        )
-        self._unanswered += 1
+        self._asked += 1
+        packed = arguments if method == "step" else cloudpickle.dumps(arguments)
+        self._channel.send((self._asked, method, packed))
 
     def answer(self, method: str, name: str) -> Any:
-        """Return the answer to the last request. Earlier ones were cut off, by Ctrl-C perhaps."""
+        """Return the answer to the last request."""
         try:
-            while self._unanswered:
-                succeeded, answer = self._channel.receive()
-                self._unanswered -= 1
+            while self._answered != self._asked:
+                self._answered, succeeded, answer = self._channel.receive()
         except EOFError:
             status = self.process.wait(1)
             raise EnvError(f"A process that stepped {name} has died ({status=}).") from None
@@ -51,7 +51,7 @@ class _Child:
         return answer if method == "step" else pickle.loads(answer)
 
     def close(self) -> None:
-        if not self._unanswered:
+        if self._answered == self._asked:
             self.ask("close")
             self._channel.close()
             self.process.wait(_SECONDS_TO_CLOSE)
@@ -91,7 +91,7 @@ class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
             buffer = mmap.mmap(file, size)
             for rows in self._rows[1:]:
                 self._children.append(_Child(file, size))
-                self._children[-1].ask("build", make, count, rows, mode)
+                self._children[-1].ask("build", make, count, rows, mode, _global_seed(rows))
             envs = [first, *(make() for _ in range(1, bounds[1]))]
             self._shard = Shard(envs, Results(space, count, buffer, self._rows[0]), mode)
             self._results = Results(space, count, buffer)
@@ -183,3 +183,8 @@ class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
         if len(values) != self.num_envs:
             raise UsageError(f"{what} has {len(values)} items, but there are {self.num_envs} envs.")
         return values
+
+
+def _global_seed(rows: slice) -> int:
+    """Return a seed for a child's global generators that follows from ours, without moving them."""
+    return zlib.crc32(pickle.dumps((np.random.get_state(), rows.start)))  # noqa: NPY002

@@ -38,8 +38,7 @@ class Link:
         if self.queued:
             frame = pickle.dumps(self.queued, 5)
             self.queued.clear()
-            unsent += len(frame).to_bytes(_HEADER)
-            unsent += frame
+            unsent += len(frame).to_bytes(_HEADER) + frame
         try:
             del unsent[: self.connection.send(unsent)]
         except BlockingIOError:

@@ -79,6 +79,11 @@ class _Generator(ObjectRefGenerator):
             raw = next(self._raw, None)
         return None if raw is None else _Ref(raw)
 
+    async def _anext(self) -> ObjectRef[Any] | None:
+        with _translating():
+            raw = await anext(self._raw, None)
+        return None if raw is None else _Ref(raw)
+
 
 class RayBackend(Backend):
     """Ray's own calls, with our refs and our exceptions.

@@ -55,6 +55,9 @@ class ObjectRefGenerator:
     def _next(self) -> ObjectRef[Any] | None:
         raise NotImplementedError
 
+    async def _anext(self) -> ObjectRef[Any] | None:
+        raise NotImplementedError
+
     def __iter__(self) -> Self:
         return self
 
@@ -67,9 +70,7 @@ class ObjectRefGenerator:
         return self
 
     async def __anext__(self) -> ObjectRef[Any]:
-        import asyncio
-
-        if (ref := await asyncio.to_thread(self._next)) is None:
+        if (ref := await self._anext()) is None:
             raise StopAsyncIteration
         return ref
 

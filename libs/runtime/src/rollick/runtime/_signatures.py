@@ -44,6 +44,14 @@ class CallChecker:
             self._passed.add(shape)
 
 
+def is_async(cls: type) -> bool:
+    """Tell whether a class has any async method."""
+    members = [member for _, member in inspect.getmembers_static(cls)]
+    return any(map(inspect.iscoroutinefunction, members)) or any(
+        map(inspect.isasyncgenfunction, members)
+    )
+
+
 def yields(function: Any) -> bool:
     """Tell whether calling ``function`` gives a generator."""
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)

@@ -7,9 +7,11 @@ from typing import Any, Self
 from rollick.runtime import _backend
 from rollick.runtime._backend import Definition, Methods, current
 from rollick.runtime._options import Options, checked
-from rollick.runtime._signatures import CallChecker, yields
+from rollick.runtime._signatures import CallChecker, is_async, yields
 
 __all__ = ["ActorClass", "ActorHandle", "ActorMethod", "exit_actor"]
+
+_ASYNC_CONCURRENCY = 1000
 
 
 class ActorClass:
@@ -24,6 +26,7 @@ class ActorClass:
         self.__name__, self.__doc__ = cls.__name__, cls.__doc__
         self._definition, self._given = Definition(cls), checked("actor", options)
         self._checker = CallChecker(cls, cls.__name__)
+        self._is_async = is_async(cls)
         self._methods = {}
         for name, function in inspect.getmembers_static(cls):
             is_plain = inspect.isfunction(function)
@@ -42,7 +45,7 @@ class ActorClass:
             ValueError: If its name is taken.
         """
         self._checker.check(args, kwargs)
-        given, backend = self._given, current()
+        given = {"max_concurrency": _ASYNC_CONCURRENCY if self._is_async else 1} | self._given
         shared = {"max_task_retries": given.get("max_task_retries", 0)}
         methods = {
             name: (is_generator, shared | own, checker)
@@ -51,7 +54,7 @@ class ActorClass:
         if given.get("get_if_exists") and "name" not in given:
             raise ValueError("get_if_exists needs a name.")
         options = Options("actor", self.__name__, given)
-        actor = backend.create_actor(self._definition, args, kwargs, options, methods)
+        actor = current().create_actor(self._definition, args, kwargs, options, methods)
         return ActorHandle(actor, self.__name__, methods)
 
     def options(self, **options: Any) -> Self:
@@ -59,6 +62,15 @@ class ActorClass:
         changed = copy.copy(self)
         changed._given = self._given | checked("actor", options)
         return changed
+
+    def __getattr__(self, name: str) -> Any:
+        # The class's own methods know it by this object's name, as in `Counter.LIMIT`.
+        if name.startswith("__") or "_definition" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._definition.code, name)
+
+    def __mro_entries__(self, _: object) -> tuple[type, ...]:
+        raise TypeError(f"{self.__name__} is an actor class. Subclass the plain class instead.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Refuse: an actor is made with :meth:`remote`."""

@@ -133,14 +133,14 @@ def _set_if_possible(error: BaseException, name: str, value: Any) -> None:
 
 def _dump(cause: BaseException) -> tuple[str, list[bytes]]:
     """Return a description of an exception, and the ways of pickling it that worked."""
-    ways = []
+    ways, description = [], traceback.format_exception_only(cause)[0].strip()
     # The second way serves the common class whose constructor does not take its own `args`.
-    for form in (cause, (type(cause), cause.args, vars(cause)), (type(cause), (str(cause),), {})):
+    for form in (cause, (type(cause), cause.args, vars(cause)), (type(cause), (description,), {})):
         try:
             ways.append(cloudpickle.dumps(form))
         except Exception:
             continue
-    return f"{type(cause).__name__}: {cause}", ways[:2]
+    return description, ways[:2]
 
 
 def _load_task_error(name: str, text: str, description: str, ways: list[bytes]) -> RayTaskError:

@@ -63,8 +63,8 @@ class Config(Settings):
     workers: Literal["auto"] | Annotated[Integer, Field(ge=0)] = Field(
         default="auto",
         description="Sampling processes, each with its share of the envs and a copy of the policy. "
-        "With 0, all runs in the trainer's process. `auto` gives the results of 0, but steps a "
-        "registered Gymnasium env's copies on several cores if that is faster.",
+        "With 0, all runs in the trainer's process. `auto` gives the results of 0, but steps "
+        "Gymnasium's and ALE's own envs on several cores if that is faster.",
     )
     worker_timeout: Real | None = Field(
         default=None,

@@ -9,6 +9,9 @@ from rollick.rl.algorithms import Config
 from rollick.rl.evaluation import RolloutWorker, WorkerSet
 from rollick.rl.policy import Policy
 
+# Packages whose envs draw only from their own `np_random`. No trial could prove that of others.
+_SELF_CONTAINED = ("gymnasium.envs.", "ale_py.")
+
 
 class Sampling:
     """Builds a run's envs and what samples from them, and has ``closer`` close them.
@@ -55,12 +58,8 @@ class Sampling:
 
 
 def _is_self_contained(config: Config) -> bool:
-    """Tell whether an env is named by plain data, so that it shares nothing with its program."""
-    if not isinstance(config.env, str) or config.env.rpartition(":")[2] not in gymnasium.registry:
-        return False
-    entry_point = gymnasium.spec(config.env.rpartition(":")[2]).entry_point
-    is_installed = isinstance(entry_point, str) and not entry_point.startswith("__main__")
-    is_plain = all(
-        isinstance(value, str | int | float | None) for value in config.env_kwargs.values()
-    )
-    return is_installed and is_plain and all(isinstance(one.name, str) for one in config.wrappers)
+    """Tell whether an env is known to share nothing, not even a generator, with its program."""
+    spec = gymnasium.registry.get(str(config.env).rpartition(":")[2])
+    is_known = spec is not None and str(spec.entry_point).startswith(_SELF_CONTAINED)
+    is_plain = all(isinstance(one, str | int | float | None) for one in config.env_kwargs.values())
+    return is_known and is_plain and all(str(one.name).isidentifier() for one in config.wrappers)

@@ -71,12 +71,12 @@ class Actors:
         self.by_id[actor_id] = actor
         return actor_id
 
-    def find(self, name: str, namespace: str | None) -> tuple[int, str, bytes]:
-        """Return a named actor's id, class name and methods."""
+    def find(self, name: str, namespace: str | None) -> tuple[int, str, bytes, bool]:
+        """Return a named actor's id, class name and methods, and whether it is concurrent."""
         actor = self._by_name.get((namespace or self._namespace, name))
         if actor is None:
             raise ValueError(f"There is no actor called '{name}'.")
-        return actor.id, actor.label, actor.methods
+        return actor.id, actor.label, actor.methods, actor.options["max_concurrency"] > 1
 
     def submit(self, task: Task) -> None:
         """Pass on a call or a constructor, or hold it until there is a process."""
@@ -111,6 +111,13 @@ class Actors:
                 self._bury(actor, _GONE)
             self.on_done(actor)
 
+    def retire_idle(self) -> list[Worker]:
+        """Ask each actor that has no work to end in good order, and return their workers."""
+        idle = [one for one in self.by_id.values() if one.worker and not one.worker.tasks]
+        for actor in idle:
+            self.release(actor.id)
+        return [actor.worker for actor in idle if actor.worker]
+
     def kill(self, actor_id: int, no_restart: bool, reason: str) -> None:
         """End an actor's process, and with ``no_restart`` the actor."""
         actor = self.by_id.get(actor_id)
@@ -128,7 +135,7 @@ class Actors:
         for child in [one for one in self.by_id.values() if owner_of(one.id) == worker.number]:
             if child.options.get("lifetime") != "detached" or child.constructor is None:
                 self.kill(child.id, True, "the process that created it has died")
-                self.by_id.pop(child.id)
+                self.by_id.pop(child.id, None)
         actor: Actor | None = worker.actor
         if actor is None:
             return
@@ -152,7 +159,7 @@ class Actors:
     def _place(self, constructor: Task, worker: Worker) -> None:
         actor: Actor = constructor.actor
         actor.worker, worker.actor = worker, actor
-        become = messages.BECOME_ACTOR, actor.id, actor.options.get("max_concurrency")
+        become = messages.BECOME_ACTOR, actor.id, actor.options["max_concurrency"]
         self._workers.send(worker.number, become)
         self._workers.assign(worker, constructor)
         while actor.queue:

@@ -48,7 +48,7 @@ class LocalBackend(Backend):
         found = node.ask(
             HUB, "create_actor", actor_id, options.label, options.demand, given, described
         )
-        token = ActorToken(found, node.session, None)
+        token = ActorToken(found, node.session, given["max_concurrency"] > 1)
         if found == actor_id:
             if given.get("lifetime") != "detached":
                 with node.loop:
@@ -68,8 +68,12 @@ class LocalBackend(Backend):
 
     def find_actor(self, name: str, namespace: str | None) -> tuple[Any, str, Methods]:
         """Return a named actor."""
-        actor_id, label, methods = self.node.ask(HUB, "find_actor", name, namespace)
-        return ActorToken(actor_id, self.node.session, None), label, cloudpickle.loads(methods)
+        actor_id, label, methods, is_concurrent = self.node.ask(HUB, "find_actor", name, namespace)
+        return (
+            ActorToken(actor_id, self.node.session, is_concurrent),
+            label,
+            cloudpickle.loads(methods),
+        )
 
     def kill(self, actor: Any, no_restart: bool) -> None:
         """End an actor's process."""
@@ -133,12 +137,14 @@ class LocalBackend(Backend):
         """Cancel the task behind a ref."""
         with self.node.loop:
             self.caller.cancel(own(self.node, ref).id, force, recursive)
+            self.node.loop.announce_change()
 
     def free(self, refs: Sequence[Any]) -> None:
         """Drop values although refs to them exist."""
         with self.node.loop:
             for ref in refs:
                 self.node.free(own(self.node, ref).id)
+            self.node.loop.announce_change()
 
     def resources(self, *, available: bool) -> dict[str, float]:
         """Return all resources, or those that are not in use."""

@@ -4,6 +4,7 @@ import hashlib
 import sys
 from collections import deque
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,13 +16,16 @@ from rollick.runtime._local import messages
 from rollick.runtime._local.handles import Handle
 from rollick.runtime._local.ids import NEXT_RESULT, owner_of, task_of
 from rollick.runtime._local.node import Ids, Node
-from rollick.runtime._local.packing import Payload, ids_in, is_error, is_plain, pack_error
+from rollick.runtime._local.packing import Payload, dumps, ids_in, is_error, is_plain, pack_error
 from rollick.runtime._options import STREAMING, Options
 from rollick.runtime._refs import ObjectRefGenerator
 from rollick.runtime._signatures import unpicklable
 from rollick.runtime.exceptions import ObjectLostError, RayError, TaskCancelledError
 
 CANCELLED = pack_error(TaskCancelledError("The task was cancelled."))
+
+# The tasks that the running call has started, which cancelling it cancels too.
+started_tasks: ContextVar[list[int] | None] = ContextVar("started_tasks", default=None)
 
 
 class Terms(NamedTuple):
@@ -36,8 +40,9 @@ class Terms(NamedTuple):
 class ActorToken:
     """An actor, as a handle knows it. Without a ``handle``, it does not keep the actor alive."""
 
-    def __init__(self, actor_id: int, session: int, handle: Handle | None) -> None:
-        self.id, self.session, self.handle = actor_id, session, handle
+    def __init__(self, actor_id: int, session: int, is_concurrent: bool) -> None:
+        self.id, self.session, self.is_concurrent = actor_id, session, is_concurrent
+        self.handle: Handle | None = None
 
     def __eq__(self, other: object) -> bool:
         return type(other) is ActorToken and (self.id, self.session) == (other.id, other.session)
@@ -62,9 +67,35 @@ class Stream(ObjectRefGenerator):
         """Return a ref that is ready once the task has ended."""
         return self._ending
 
+    async def _anext(self) -> Handle | None:
+        import asyncio
+
+        node: Any = self._ending.node
+        loop, changed = asyncio.get_running_loop(), asyncio.Event()
+
+        def note(object_id: int) -> None:
+            if self._items or object_id == self._ending.id:
+                loop.call_soon_threadsafe(changed.set)
+
+        with node.loop:
+            node.watchers.append(note)
+        try:
+            while not self._is_ready():
+                await changed.wait()
+                changed.clear()
+        finally:
+            with node.loop:
+                node.watchers.remove(note)
+        # Only now is an item taken, so a cancelled await loses nothing.
+        return self._next()
+
+    def _is_ready(self) -> bool:
+        node: Any = self._ending.node
+        return bool(self._items) or self._ending.id in node.values
+
     def _next(self) -> Handle | None:
         node: Any = self._ending.node
-        self._wait(lambda: self._items or self._ending.id in node.values, None)
+        self._wait(self._is_ready, None)
         if self._items:
             return self._items.popleft()
         was_ended, self._has_ended = self._has_ended, True
@@ -82,14 +113,9 @@ class _Waiting:
 
 
 class Caller:
-    """Turns calls into messages to the hub.
-
-    Attributes:
-        children: If it is a list, the id of each task that is started is added to it.
-    """
+    """Turns calls into messages to the hub."""
 
     def __init__(self, node: Node, wait: Any) -> None:
-        self.children: list[int] | None = None
         self._node, self._wait = node, wait
         self._waiting: dict[int, _Waiting] = {}
         self._lines: dict[int, deque[_Waiting]] = {}
@@ -106,18 +132,16 @@ class Caller:
         """Give the hub a function or class, and return the id under which it has it."""
         node = self._node
         try:
-            payload, _handles = node.pack(definition.code)
+            # Inline and whole, so that the arrays that it captures can be written to.
+            data, handles = dumps(definition.code)
         except RayError:
             raise
         except Exception as error:
-            raise TypeError(
-                f"{label}, or a variable that it uses, cannot be pickled: {error}"
-            ) from error
-        # By content where it can be, so that a function that tasks pass around is stored once.
-        digest = hashlib.blake2b(payload[0], digest_size=12) if not payload[2] else None
-        if digest is not None:
-            digest.update(b"".join(payload[1]))
-        key = node.new_id() if digest is None else -int.from_bytes(digest.digest())
+            problem = f"{label}, or a variable that it uses, cannot be pickled: {error}"
+            raise TypeError(problem) from error
+        payload = bytes(data), (), [handle.id for handle in handles], False
+        # By content, so that a function that tasks pass around is stored once.
+        key = int.from_bytes(hashlib.blake2b(data, digest_size=12).digest())
         with node.loop:
             node.to_hub((messages.DEFINE, key, payload, list(sys.path)), payload[2])
         return key
@@ -159,8 +183,8 @@ class Caller:
         with node.loop:
             task_id = node.new_id()
             refs = node.create(task_id) if returns == 1 else self._results(task_id, returns)
-            if self.children is not None:
-                self.children.append(task_id)
+            if (siblings := started_tasks.get()) is not None:
+                siblings.append(task_id)
             run = messages.RUN, task_id, target, arguments, dependencies, returns, retriable
             if dependencies or (actor and actor.id in self._lines):
                 self._postpone(_Waiting(run, terms, actor, handles))
@@ -190,12 +214,12 @@ class Caller:
     def _on_yielded(self, message: Message, _: Ids) -> None:
         if (items := self._streams.get(message[1])) is not None:
             item = self._node.create(self._node.new_id())
-            self._node.settle(item.id, message[3])
             items.append(item)
+            self._node.settle(item.id, message[3])
 
     def _postpone(self, call: _Waiting) -> None:
         self._waiting[call.run[1]] = call
-        if call.actor:
+        if call.actor and not call.actor.is_concurrent:
             self._lines.setdefault(call.actor.id, deque()).append(call)
         for _, handle in call.run[4]:
             self._node.when_ready(handle.id, partial(self._on_dependency, call))
@@ -207,7 +231,7 @@ class Caller:
 
     def _advance(self, call: _Waiting) -> None:
         """Submit what can go now that ``call`` is ready or cancelled."""
-        if call.actor is None:
+        if call.actor is None or call.actor.is_concurrent:
             self._submit(call)
             return
         line = self._lines.get(call.actor.id, deque())

@@ -6,10 +6,9 @@ from abc import ABC, abstractmethod
 from typing import Any, Protocol
 
 from rollick.runtime._options import STREAMING
+from rollick.runtime._signatures import is_async
 
 _IS_RUNTIME_FRAME = True  # Left out of remote tracebacks.
-
-_ASYNC_CONCURRENCY = 1000
 
 
 class _Executor(Protocol):
@@ -35,18 +34,18 @@ class Runner(ABC):
     def start(self, call: Any) -> None:
         """Run a call when there is room."""
 
-    def cancel(self, task_id: int) -> None:
-        """Keep a call from starting, if it has not."""
+    def cancel(self, task_id: int) -> Any:
+        """Keep a call from starting, if it has not, and return it if it is not over."""
         if call := self._calls.get(task_id):
             call.is_cancelled = True
+        return call
 
 
-def make_runner(executor: _Executor, cls: type, concurrency: int | None) -> Runner | None:
+def make_runner(executor: _Executor, cls: type, concurrency: int) -> Runner | None:
     """Return what runs the calls of this class, or ``None`` if the main thread does."""
-    members = (member for _, member in inspect.getmembers_static(cls))
-    if any(inspect.iscoroutinefunction(one) or inspect.isasyncgenfunction(one) for one in members):
-        return _AsyncRunner(executor, concurrency or _ASYNC_CONCURRENCY)
-    return _ThreadRunner(executor, concurrency) if concurrency and concurrency > 1 else None
+    if is_async(cls):
+        return _AsyncRunner(executor, concurrency)
+    return _ThreadRunner(executor, concurrency) if concurrency > 1 else None
 
 
 class _ThreadRunner(Runner):
@@ -88,9 +87,10 @@ class _AsyncRunner(Runner):
         self._calls[call.run[1]] = call
         self._loop.call_soon_threadsafe(self._begin, call)
 
-    def cancel(self, task_id: int) -> None:
-        super().cancel(task_id)
+    def cancel(self, task_id: int) -> Any:
+        call = super().cancel(task_id)
         self._loop.call_soon_threadsafe(self._interrupt, task_id)
+        return call
 
     def _begin(self, call: Any) -> None:
         self._started[call.run[1]] = self._loop.create_task(self._run(call))

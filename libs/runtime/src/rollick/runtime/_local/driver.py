@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Mapping
+from concurrent.futures import InvalidStateError
+from contextlib import suppress
 from functools import partial
 
 from rollick.runtime import _backend
@@ -12,6 +14,7 @@ from rollick.runtime._local.node import Node
 from rollick.runtime._local.resources import Resources
 from rollick.runtime._local.store import Store
 from rollick.runtime._platform import count_cpus, memory_size, visible_gpus
+from rollick.runtime.exceptions import RayError
 
 
 class DriverBackend(LocalBackend):
@@ -23,11 +26,19 @@ class DriverBackend(LocalBackend):
 
     def shutdown(self) -> None:
         """Kill the workers and close the store."""
-        _backend.active = None
-        self.node.loop.close("The runtime has been shut down.")
-        self._hub.stop_workers()
-        self.node.values.clear()
-        self.node.store.close()
+        node, reason = self.node, "The runtime has been shut down."
+        try:
+            with suppress(RayError):
+                self._hub.retire_actors()
+        finally:
+            _backend.active = None
+            node.loop.close(reason)
+            self._hub.stop_workers()
+            for future in list(node.futures):
+                with suppress(InvalidStateError):
+                    future.set_exception(RayError(reason))
+            node.values.clear()
+            node.store.close()
 
 
 def start(

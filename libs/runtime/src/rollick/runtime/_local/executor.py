@@ -1,17 +1,20 @@
 """Runs users' functions and methods, and reports what came of them."""
 
+import atexit
+import gc
 import os
 import pickle
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rollick.runtime._link import Message
 from rollick.runtime._local import messages
-from rollick.runtime._local.calls import CANCELLED, done_with
+from rollick.runtime._local.calls import CANCELLED, done_with, started_tasks
 from rollick.runtime._local.node import Ids, Node
 from rollick.runtime._local.packing import Payload, ids_in, is_error, is_plain, pack_error
 from rollick.runtime._options import STREAMING
@@ -33,10 +36,11 @@ class ExitActor(BaseException):
 class Call:
     """A RUN message, with the handles that keep its arguments in use."""
 
-    __slots__ = ("handles", "is_cancelled", "is_in_user_code", "run")
+    __slots__ = ("children", "handles", "is_cancelled", "is_in_user_code", "run")
 
     def __init__(self, run: Message, handles: object) -> None:
         self.run, self.handles = run, handles
+        self.children: list[int] = []
         self.is_cancelled = self.is_in_user_code = False
 
 
@@ -53,19 +57,14 @@ class Executor:
         self._definitions: dict[int, tuple[Message, object]] = {}
         self._functions: dict[int, Any] = {}
         self._instance: Any = None
-        self._concurrency: int | None = None
+        self._concurrency = 1
         self._runner: Runner | None = None
-
-    @property
-    def is_concurrent(self) -> bool:
-        """Whether calls run on other threads, several at once."""
-        return self._runner is not None
 
     def define(self, message: Message, ids: Ids) -> None:
         """Keep a pickled function or class. It is loaded by its first call, which can then fail."""
         self._definitions[message[1]] = message, self._node.hold_all(ids)
 
-    def become_actor(self, actor_id: int, concurrency: int | None) -> None:
+    def become_actor(self, actor_id: int, concurrency: int) -> None:
         """Take the next call as a constructor."""
         self.actor_id, self._concurrency = actor_id, concurrency
 
@@ -100,6 +99,7 @@ class Executor:
     def invoke(self, call: Call) -> Any:
         """Unpack a call's arguments and call its target with them."""
         _, _, target, arguments, dependencies, _, _ = call.run
+        started_tasks.set(call.children)
         function = (
             getattr(self._instance, target) if type(target) is str else self._function(target)
         )
@@ -131,7 +131,9 @@ class Executor:
     def report_failure(self, call: Call, error: BaseException) -> None:
         """Send what a call raised, or end the process if that is what it asked for."""
         if isinstance(error, ExitActor):
+            traceback.clear_frames(error.__traceback__)
             self.shut_down()
+            atexit._run_exitfuncs()
             self._die("it called exit_actor")
         if isinstance(error, SystemExit):
             os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
@@ -146,15 +148,16 @@ class Executor:
             done = (*done[:3], messages.RETRIABLE)
         self._send(done, ())
 
-    def cancel(self, task_id: int) -> None:
-        """Cancel a call that a threaded or async actor has taken on."""
-        if self._runner is not None:
-            self._runner.cancel(task_id)
+    def cancel(self, task_id: int) -> Call | None:
+        """Cancel a call that a threaded or async actor has taken on, and return it."""
+        return self._runner.cancel(task_id) if self._runner else None
 
     def shut_down(self) -> None:
         """Let an actor tidy up."""
         with suppress(Exception):
             getattr(self._instance, "__ray_shutdown__", lambda: None)()
+        self._instance = None  # Which closes its files.
+        gc.collect()
 
     def _construct(self, call: Call) -> None:
         from rollick.runtime._local.concurrency import make_runner

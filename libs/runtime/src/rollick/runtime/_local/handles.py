@@ -18,6 +18,7 @@ class Holder(Protocol):
 
     loop: Loop
     session: int
+    futures: Any
 
     def hold(self, object_id: int) -> "Handle":
         """Return a new handle."""
@@ -67,11 +68,12 @@ class Handle(ObjectRef[Any]):
         future: Future[Any] = Future()
         # Unpickling and the future's callbacks are users' code, which must not run under the lock.
         with self.node.loop:
+            self.node.futures.add(future)
             self.node.when_ready(self.id, lambda _: _courier().submit(self._fulfil, future))
         return future
 
     def _fulfil(self, future: "Future[Any]") -> None:
-        if future.set_running_or_notify_cancel():
+        if not future.done() and future.set_running_or_notify_cancel():
             try:
                 future.set_result(_backend.current().get([self], None)[0])
             except Exception as error:

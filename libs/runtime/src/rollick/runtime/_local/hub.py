@@ -1,5 +1,6 @@
 """The part of the driver that every message passes through."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from rollick.runtime._local.resources import Resources
 from rollick.runtime._local.scheduler import Scheduler
 from rollick.runtime._local.store import Allocator, Block
 from rollick.runtime._local.workers import Task, Worker, Workers
+
+_SECONDS_TO_TIDY_UP = 5
 
 
 class Hub:
@@ -59,6 +62,13 @@ class Hub:
     def handle(self, worker: Worker | None, message: Message, ids: Ids) -> None:
         """Act on a message from a worker, or from the driver."""
         self._handlers[message[0]](worker, message, ids)
+
+    def retire_actors(self) -> None:
+        """Give idle actors a moment to tidy up. Do not hold the lock."""
+        with self._node.loop:
+            numbers = {worker.number for worker in self._actors.retire_idle()}
+        deadline = time.monotonic() + _SECONDS_TO_TIDY_UP
+        self._node.loop.run_until(lambda: numbers.isdisjoint(self._workers.alive), deadline)
 
     def stop_workers(self) -> None:
         """Kill every worker."""

@@ -73,8 +73,9 @@ class Loop:
         try:
             if self.chores or self.dropped:
                 self._do_chores()
-                self._notify()
-                self.wake()
+                self.announce_change()
+        except Exception as error:
+            raise self._fail(error) from error
         finally:
             self._lock.release()
             if self._guard.held:
@@ -115,6 +116,11 @@ class Loop:
         heapq.heappush(
             self._timers, (time.monotonic() + seconds, next(self._timer_numbers), function)
         )
+        self.wake()
+
+    def announce_change(self) -> None:
+        """Have waiting threads look again, after a change that came through no socket."""
+        self._notify()
         self.wake()
 
     def wake(self) -> None:
@@ -238,11 +244,14 @@ class Loop:
             if self.chores or self.dropped:
                 self._do_chores()
         except Exception as error:
-            # A fault of ours. The state cannot be trusted, and waiting on it might never end.
-            failure = RayError(f"The runtime has failed: {error!r}")
-            failure.__cause__ = error
-            self._end(failure)
-            raise failure from error
+            raise self._fail(error) from error
+
+    def _fail(self, error: Exception) -> RayError:
+        """End the loop after a fault of ours: waiting on a half-changed state might never end."""
+        failure = RayError(f"The runtime has failed: {error!r}")
+        failure.__cause__ = error
+        self._end(failure)
+        return failure
 
     def _serve(self, link: Link, flags: int) -> None:
         if flags & WRITABLE and link.flush():

@@ -24,7 +24,7 @@ ANSWER = 12  # question id, answer or exception
 # From the hub to a worker.
 RUN = 13  # task id, definition id or method name, arguments, dependencies, returns, what to retry
 ASSIGN = 14  # GPU ids
-BECOME_ACTOR = 15  # actor id, how many calls may run at once or None
+BECOME_ACTOR = 15  # actor id, how many calls may run at once
 INTERRUPT = 16  # task id, recursive
 RECALL = 17  # (return the tasks that have not started)
 RETIRE = 18  # (exit, once nothing depends on this process)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from rollick.runtime._link import Link, Message
 from rollick.runtime._local import messages, packing
@@ -32,6 +33,7 @@ class Node:
         handlers: What to do with each kind of message.
         questions: The functions that other nodes may :meth:`ask` to call, by name.
         on_unused: What to call when one of these ids of ours has no more uses anywhere.
+        futures: Those that have been handed out, to fail when the runtime stops.
         watchers: Called with each id whose value arrives.
     """
 
@@ -44,6 +46,7 @@ class Node:
         self.values: dict[int, Payload] = {}
         self.on_unused: dict[int, Callable[[int], None]] = {}
         self.watchers: list[Callable[[int], None]] = []
+        self.futures: WeakSet[Any] = WeakSet()
         self.questions: dict[str, Callable[..., Any]] = {}
         self.handlers: dict[int, Handler] = {
             messages.DONE: self._on_done,

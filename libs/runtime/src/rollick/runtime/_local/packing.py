@@ -65,17 +65,24 @@ def pack_error(error: BaseException) -> Payload:
     return cloudpickle.dumps(error), (), (), True
 
 
+def dumps(value: Any, take_buffer: Any = None) -> tuple[memoryview, list[Any]]:
+    """Return a value's pickle, and the refs in it."""
+    file, outer = io.BytesIO(), noticed.refs
+    handles = noticed.refs = []
+    try:
+        cloudpickle.Pickler(file, 5, buffer_callback=take_buffer).dump(value)
+    finally:
+        noticed.refs = outer
+    return file.getbuffer(), handles
+
+
 def pack(
     value: Any, store: Store, allocate: Callable[[int], tuple[Block, Any]]
 ) -> tuple[Payload, list[Any]]:
     """Return a value's payload, and the handles that keep its ids in use until it is handed on."""
-    file, buffers, outer = io.BytesIO(), list[pickle.PickleBuffer](), noticed.refs
-    handles = noticed.refs = []
-    try:
-        cloudpickle.Pickler(file, 5, buffer_callback=buffers.append).dump(value)
-    finally:
-        noticed.refs = outer
-    parts = [file.getbuffer(), *map(pickle.PickleBuffer.raw, buffers)]
+    buffers: list[pickle.PickleBuffer] = []
+    pickled, handles = dumps(value, buffers.append)
+    parts = [pickled, *map(pickle.PickleBuffer.raw, buffers)]
     if sum(map(len, parts)) < INLINE_LIMIT:
         data, *copies = map(bytes, parts)
         return (data, copies, [handle.id for handle in handles], False), handles

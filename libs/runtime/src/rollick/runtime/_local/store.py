@@ -21,17 +21,12 @@ class Block(NamedTuple):
     size: int
 
 
-class _Mapping(mmap.mmap):
-    keepsake: object
-
-
 class Store:
     """A node's view of the two files, which every node has open."""
 
     def __init__(self, memory: int, disk: int, capacity: int) -> None:
         self.files, self.capacity = (memory, disk), capacity
-        self._memory: mmap.mmap | None = None
-        self._window: Any = None
+        self._mappings: dict[bool, Any] = {}
 
     @classmethod
     def create(cls, capacity: int) -> "Store":
@@ -42,23 +37,22 @@ class Store:
 
     def view(self, block: Block, keepsake: object) -> memoryview:
         """Return a block's bytes. ``keepsake`` lives as long as any view of them."""
-        if block.on_disk:
-            mapping = _Mapping(self.files[1], block.size, offset=block.offset)
-            mapping.keepsake = keepsake
-            return memoryview(mapping)
-        if self._memory is None:
+        mapping, kind = self._mappings.get(block.on_disk) or (b"", None)
+        if len(mapping) < block.offset + block.size:
             import ctypes
 
-            # Mapped once and whole: a new mapping would fault on every page again.
-            self._window = type("Window", (ctypes.c_ubyte * self.capacity,), {})
-            self._memory = mmap.mmap(self.files[0], self.capacity)
-        window = self._window.from_buffer(self._memory)
+            # Mapped whole: each new mapping takes a descriptor, and faults on every page again.
+            file = self.files[block.on_disk]
+            mapping = mmap.mmap(file, os.fstat(file).st_size)
+            kind = type("Window", (ctypes.c_ubyte * len(mapping),), {})
+            self._mappings[block.on_disk] = mapping, kind
+        window = kind.from_buffer(mapping)
         window.keepsake = keepsake
         return memoryview(window).cast("B")[block.offset : block.offset + block.size]
 
     def close(self) -> None:
         """Close the files. Views that are still in use keep their part."""
-        self._memory = None
+        self._mappings.clear()
         for fd in self.files:
             os.close(fd)
 
@@ -95,7 +89,7 @@ class Allocator:
 
     def __init__(self, store: Store) -> None:
         self.blocks: dict[int, Block] = {}
-        self._store, self._reserved = store, 0
+        self._store, self._reserved, self._disk_length = store, 0, 0
         self._memory, self._disk = FreeSpace(store.capacity), FreeSpace(1 << 62)
 
     def allocate(self, block_id: int, size: int) -> Block:
@@ -132,6 +126,10 @@ class Allocator:
         offset = self._disk.take(size) or 0
         try:
             reserve(self._store.files[1], offset, size)
+            if offset + size > self._disk_length:
+                # Doubled, with a hole that takes no room, so that nodes seldom map it anew.
+                os.ftruncate(self._store.files[1], 2 * (offset + size))
+                self._disk_length = 2 * (offset + size)
         except OSError as error:
             self._disk.give_back(offset, size)
             discard(self._store.files[1], offset, size)

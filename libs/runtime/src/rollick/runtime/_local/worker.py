@@ -49,7 +49,6 @@ class WorkerBackend(LocalBackend):
                 loop.run_until(lambda: queue or self._is_retiring)
             with loop:
                 call = self._running = queue.popleft() if queue else None
-                self.caller.children = None if self._executor.is_concurrent else []
             if call is not None:
                 execute(call)
                 call = self._running = None
@@ -99,13 +98,14 @@ class WorkerBackend(LocalBackend):
         _, task_id, recursive = message
         if queued := [call for call in self._queue if call.run[1] == task_id]:
             self._return(queued)
-        elif (call := self._running) and call.run[1] == task_id:
+            return
+        call = self._executor.cancel(task_id) or self._running
+        if call is not None and call.run[1] == task_id:
             call.is_cancelled = True
-            for child in (self.caller.children or ()) if recursive else ():
+            for child in list(call.children) if recursive else ():
                 self.caller.cancel(child, False, True)
             if self._executor.actor_id is None:
                 interrupt_main_thread()
-        self._executor.cancel(task_id)
 
     def _return(self, calls: list[Call]) -> None:
         for call in calls:
