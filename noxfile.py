@@ -83,6 +83,12 @@ def learning(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def chaos(session: nox.Session) -> None:
+    """Kill processes at random moments, and check that nothing is lost or doubled."""
+    session.run("pytest", "-m", "chaos", *session.posargs)
+
+
+@nox.session(default=False)
 def ray(session: nox.Session) -> None:
     """Run the tests that start a real Ray cluster, where only loopback exists. Needs Linux."""
     session.run("scripts/loopback-only.sh", "pytest", "-m", "ray", *session.posargs, external=True)

@@ -23,6 +23,9 @@ from rollick.runtime.exceptions import RayError
 # How long the sockets may go unread before the background thread takes over.
 _HANDOVER_SECONDS = 0.002
 
+# A caller that has waited this many of those must wake the background thread when it returns.
+_LOOKS_BEFORE_RESTING = 25
+
 _LONGEST_SLEEP = 86_400.0
 
 
@@ -187,9 +190,10 @@ class Loop:
         self.wake()
 
     def _stand_in(self) -> None:
-        seen = -1
+        seen, looks = -1, 0
         while self._ended is None:
-            if seen != self._activity:
+            looks = looks + 1 if seen == self._activity else 0
+            if not looks or (self.is_polling and looks < _LOOKS_BEFORE_RESTING):
                 seen = self._activity
                 time.sleep(_HANDOVER_SECONDS)
                 continue

@@ -37,6 +37,7 @@ class Store:
 
     def view(self, block: Block, keepsake: object) -> memoryview:
         """Return a block's bytes. ``keepsake`` lives as long as any view of them."""
+        kind: Any
         mapping, kind = self._mappings.get(block.on_disk) or (b"", None)
         if len(mapping) < block.offset + block.size:
             import ctypes
