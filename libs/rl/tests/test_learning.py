@@ -1,5 +1,6 @@
 """Default settings, with nothing chosen per env, reach the known scores. See `nox -s learning`."""
 
+import psutil
 import pytest
 
 from rollick.rl import Trainer
@@ -15,3 +16,23 @@ def test_ppo_reaches_the_goal_within_a_million_steps(env, seed):
         result = trainer.train()
     print(f"{env}, seed {seed}: {result}")
     assert (result.reason, result.steps <= 1_000_000) == ("return", True)
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("kills", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("algo", ["appo", "impala"])
+def test_asynchronous_algorithms_solve_cartpole_even_if_a_worker_is_killed(
+    algo, seed, kills, caplog
+):
+    victims = []
+
+    def kill_a_worker(trainer, metrics):
+        if kills and metrics["steps"] > 10_000 and not victims:
+            victims.extend(one for one in psutil.Process().children() if "-u" in one.cmdline())
+            victims[0].kill()
+
+    with Trainer("CartPole-v1", algo=algo, seed=seed, callbacks=[kill_a_worker]) as trainer:
+        result = trainer.train()
+    print(f"{algo}, seed {seed}: {result}")
+    assert (result.reason, len(caplog.messages)) == ("return", kills)

@@ -72,6 +72,14 @@ class Config(Settings):
         description="Seconds after which a worker's rollout counts as hung. By default, 20 times "
         "the slowest so far and at least 60, or 1,800 for the first.",
     )
+    asynchronous: bool = Field(
+        default=False,
+        description="Whether workers sample while it learns, so that a slow env holds nobody up. "
+        "Such a run does not repeat exactly, and `workers: auto` is then one for each CPU.",
+    )
+    rollouts_ahead: Integer = Field(
+        default=2, gt=0, description="How many unread rollouts an asynchronous worker may have."
+    )
     device: str = Field(
         default="auto",
         description="`cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where dense models fit.",

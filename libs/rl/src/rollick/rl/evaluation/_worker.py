@@ -1,7 +1,7 @@
 """The one sampling loop."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gymnasium.spaces import Box, Space
@@ -22,11 +22,13 @@ class Rollout:
         batches: Each behaviour's finished transitions. A decision whose outcome is still unknown
             comes in a later rollout.
         episodes: Each behaviour's finished episodes, in the order they ended.
+        metrics: Numbers about the sampling itself, to log.
     """
 
     steps: int
     batches: Mapping[str, SampleBatch]
     episodes: Mapping[str, Episodes]
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 class RolloutWorker:

@@ -53,8 +53,48 @@ def estimate_advantages(
         gamma: The discount per step.
         gae_lambda: From 0, which trusts the values, to 1, which trusts the rewards.
     """
-    errors = rewards + gamma * np.where(batch["terminated"], 0.0, next_values) - values
+    errors = _one_step_errors(batch, rewards, values, next_values, gamma)
     return discounted_sums(errors, gamma * gae_lambda * ~batch.trajectory_ends())
+
+
+def vtrace(
+    batch: SampleBatch,
+    *,
+    rewards: NDArray[Any],
+    values: NDArray[Any],
+    next_values: NDArray[Any],
+    weights: NDArray[Any],
+    gamma: float,
+    gae_lambda: float = 1.0,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return advantages and value targets for another policy's steps (Espeholt et al., 2018).
+
+    An advantage is not yet weighted for its own action: the loss does that. With weights of 1, the
+    results are those of :func:`estimate_advantages`.
+
+    Args:
+        batch: The transitions, from a rollout.
+        rewards: Each row's reward, scaled as the values are.
+        values: The value of each row's ``obs``.
+        next_values: The value of each row's ``next_obs``.
+        weights: Each action's probability now over that when it was taken, already cut off. The
+            trace is cut at 1 as well.
+        gamma: The discount per step.
+        gae_lambda: A further decay of the trace.
+    """
+    errors = _one_step_errors(batch, rewards, values, next_values, gamma)
+    onward = gamma * gae_lambda * ~batch.trajectory_ends()
+    corrections = discounted_sums(weights * errors, onward * np.minimum(weights, 1))
+    return errors + onward * np.roll(corrections, -1), values + corrections
+
+
+def _one_step_errors(
+    batch: SampleBatch, rewards: Any, values: Any, next_values: Any, gamma: float
+) -> NDArray[np.float64]:
+    errors: NDArray[np.float64] = (
+        rewards + gamma * np.where(batch["terminated"], 0.0, next_values) - values
+    )
+    return errors
 
 
 def standardize(values: NDArray[Any]) -> NDArray[Any]:

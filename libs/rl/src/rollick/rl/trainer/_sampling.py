@@ -1,13 +1,16 @@
 """Where a run's envs are stepped: here, in helper processes, or in workers."""
 
 from contextlib import ExitStack, closing
+from typing import Any
 
 import gymnasium
 
 from rollick.envs import BatchEnv, EnvFactory, UsageError
 from rollick.rl.algorithms import Config
 from rollick.rl.evaluation import RolloutWorker, WorkerSet
+from rollick.rl.execution import AsyncSampler
 from rollick.rl.policy import Policy
+from rollick.runtime.process import count_cpus
 
 # Packages whose envs draw only from their own `np_random`. No trial could prove that of others.
 _SELF_CONTAINED = ("gymnasium.envs.", "ale_py.")
@@ -23,7 +26,8 @@ class Sampling:
 
     def __init__(self, config: Config, make_env: EnvFactory, seed: int, closer: ExitStack) -> None:
         self._config, self._make_env, self._seed, self._closer = config, make_env, seed, closer
-        workers = 0 if config.workers == "auto" else config.workers
+        automatic = min(count_cpus(), config.num_envs) if config.asynchronous else 0
+        workers = automatic if config.workers == "auto" else config.workers
         self._copies: list[int] = []
         if not workers:
             processes = None if config.workers == "auto" and _is_self_contained(config) else 1
@@ -40,13 +44,16 @@ class Sampling:
                 "parameter."
             )
 
-    def start(self, policy: Policy) -> RolloutWorker | WorkerSet:
+    def start(self, policy: Policy) -> RolloutWorker | WorkerSet | AsyncSampler:
         """Return what samples with this policy."""
         if not self._copies:
             return RolloutWorker(self.env, policy)
-        timeout = self._config.worker_timeout
-        workers = WorkerSet(self._make_env, policy, self._copies, seed=self._seed, timeout=timeout)
-        return self._closer.enter_context(closing(workers))
+        config, arguments = self._config, (self._make_env, policy, self._copies)
+        options: dict[str, Any] = {"seed": self._seed, "timeout": config.worker_timeout}
+        if config.asynchronous:
+            streaming = AsyncSampler(*arguments, window=config.rollouts_ahead, **options)
+            return self._closer.enter_context(closing(streaming))
+        return self._closer.enter_context(closing(WorkerSet(*arguments, **options)))
 
     def _share_out(self, workers: int) -> list[int]:
         if self.env.num_envs > 1:

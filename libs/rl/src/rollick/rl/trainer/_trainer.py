@@ -273,7 +273,7 @@ class Trainer:
         if len(batch):
             progress = done / max(self.target_steps, self.config.steps or 0)
             learned = self.algorithm.learn(batch, progress, np.random.default_rng(seed))
-        return rollout.steps, rollout.episodes[self._behavior], learned
+        return rollout.steps, rollout.episodes[self._behavior], {**rollout.metrics, **learned}
 
     def _evaluate_if_due(self, interrupts: Interrupts) -> Metrics:
         progress, evaluator = self._progress, self._evaluator

@@ -1,0 +1,164 @@
+"""The actors that sample for a trainer: starting them, replacing them and joining their work."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any, NoReturn
+
+import cloudpickle
+import numpy as np
+import torch
+
+import rollick.runtime as rt
+from rollick.envs import EnvError, EnvFactory, UsageError
+from rollick.rl._seeding import seed_globals
+from rollick.rl.batch import SampleBatch
+from rollick.rl.evaluation._episodes import Episodes
+from rollick.rl.evaluation._worker import Rollout, RolloutWorker
+from rollick.rl.policy import Policy
+from rollick.runtime.exceptions import RayError, RayTaskError
+
+_log = logging.getLogger(__name__)
+
+_ATTEMPTS = 4
+_SECONDS_TO_CLOSE = 5
+
+# Unless told otherwise, a worker has hung once it takes this much longer than any rollout before.
+_PATIENCE = 20
+_LEAST_SECONDS = 60
+_FIRST_SECONDS = 1800
+
+
+class Sampler:
+    """What lives in each actor."""
+
+    worker: RolloutWorker
+
+    def __init__(self, recipe: bytes, copies: int, seed: int) -> None:
+        self._recipe, self._copies, self._seed = recipe, copies, seed
+
+    def prepare(self) -> None:
+        """Build the envs. Not in the constructor, where a user's error would look like a crash."""
+        if not hasattr(self, "worker"):
+            torch.set_num_threads(1)
+            seed_globals(self._seed)
+            make_env, make_policy = cloudpickle.loads(self._recipe)
+            self.policy = make_policy()
+            self.worker = RolloutWorker(make_env(self._copies, seed=self._seed), self.policy)
+
+    def close(self) -> None:
+        """Close the envs."""
+        if hasattr(self, "worker"):
+            self.worker.env.close()
+
+
+class Crew:
+    """One actor of a :class:`Sampler` class for each share of the envs.
+
+    Attributes:
+        actors: The actors, by index.
+        env_seed: The seed of the first env of all.
+    """
+
+    def __init__(
+        self,
+        kind: Any,
+        make_env: EnvFactory,
+        policy: Policy,
+        copies: Sequence[int],
+        seed: int,
+        timeout: float | None,
+    ) -> None:
+        try:
+            self._recipe = cloudpickle.dumps((make_env, policy.blank()))
+        except Exception as error:
+            problem = f"Workers need an env and a model that can be pickled: {error}"
+            raise UsageError(problem) from error
+        self.env_seed = seed
+        self._kind, self._copies, self._timeout = kind, copies, timeout
+        self._offsets = [0, *accumulate(copies)]
+        self._slowest, self._failures = 0.0, [0] * len(copies)
+        # Asking for CPUs is what spreads workers over a cluster. Too few must not strand any.
+        share = min(1.0, int(100 * rt.available_resources().get("CPU", 0)) // len(copies) / 100)
+        self.actors = [self._start(index, share) for index in range(len(copies))]
+
+    def seed_of(self, index: int) -> int:
+        """Return the seed of a worker's first env."""
+        return self.env_seed + self._offsets[index]
+
+    def share_of(self, index: int, steps: int) -> int:
+        """Return a worker's part of ``steps``."""
+        return max(steps * self._copies[index] // self._offsets[-1], 1)
+
+    def patience(self, *, starting: bool = False) -> float:
+        """Return the seconds after which a worker counts as hung."""
+        usual = max(_PATIENCE * self._slowest, _LEAST_SECONDS) if self._slowest else _FIRST_SECONDS
+        return max(self._timeout or 0, usual) if starting else self._timeout or usual
+
+    def succeeded(self, index: int, seconds: float) -> None:
+        """Note that a worker has given a rollout."""
+        self._failures[index], self._slowest = 0, max(self._slowest, seconds)
+
+    def failed(self, index: int, *, hung: bool) -> None:
+        """Replace a worker that has died or hung.
+
+        Raises:
+            EnvError: If it keeps doing so.
+        """
+        fault = f"gave no rollout in {self.patience():g} s (see worker_timeout)" if hung else "died"
+        self._failures[index] += 1
+        # A new seed, or an episode that always ends in a crash would be played again.
+        self.env_seed = int(torch.randint(2**30, ()))
+        if self._failures[index] >= _ATTEMPTS:
+            raise EnvError(f"Worker {index} {fault}, {self._failures[index]} times in a row.")
+        _log.warning("Worker %d %s, so a new one takes its place.", index, fault)
+        self.replace(index)
+
+    def replace(self, index: int) -> None:
+        """Kill a worker and start another."""
+        rt.kill(self.actors[index])
+        # With no CPUs, since the old worker's may have gone with its node.
+        self.actors[index] = self._start(index, 0)
+
+    def close(self, *, gently: bool) -> None:
+        """End the actors: if ``gently``, after they have closed their envs."""
+        actors, self.actors = self.actors, []
+        with suppress(RayError):
+            if actors and gently:
+                closing = [actor.close.remote() for actor in actors]
+                rt.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
+            for actor in actors:
+                rt.kill(actor)
+
+    def _start(self, index: int, cpus: float) -> Any:
+        arguments = self._recipe, self._copies[index], self.seed_of(index)
+        return self._kind.options(num_cpus=cpus).remote(*arguments)
+
+
+def reraise(error: RayTaskError) -> NoReturn:
+    """Raise a worker's error. Ours need no remote traceback, as their message says it all."""
+    raise (error.cause if isinstance(error.cause, EnvError | UsageError) else error) from None
+
+
+def join(rollouts: Sequence[tuple[int, Rollout]], count: int) -> Rollout:
+    """Join rollouts, each after its worker's index, giving each worker agent ids of its own."""
+    batches, episodes = {}, {}
+    for name in dict.fromkeys(name for _, rollout in rollouts for name in rollout.batches):
+        parts = [
+            (i, one.batches[name], one.episodes[name]) for i, one in rollouts if name in one.batches
+        ]
+        renamed = [
+            SampleBatch(**{**b.columns, "agents": b["agents"] * count + i}) for i, b, _ in parts
+        ]
+        batches[name] = SampleBatch.concat(
+            [batch for batch in renamed if len(batch)] or renamed[:1]
+        )
+        ended = Episodes.concat(
+            [dataclasses.replace(e, agents=e.agents * count + i) for i, _, e in parts]
+        )
+        # Interleaved, so that the last episodes are the latest of every worker.
+        places = np.concatenate([np.linspace(0, 1, len(e) + 2)[1:-1] for _, _, e in parts])
+        episodes[name] = ended.take(np.argsort(places, kind="stable"))
+    return Rollout(sum(rollout.steps for _, rollout in rollouts), batches, episodes)
