@@ -10,6 +10,7 @@ from benchmarks.measure import Run, measure
 from benchmarks.peers import python_for
 
 RUNNERS = Path(__file__).parent / "runners"
+LOOPBACK_ONLY = [str(Path(__file__).parents[1] / "scripts" / "loopback-only.sh")]
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class Figure:
     def speed(self, number: float) -> float:
         """Return something that is higher for a better number."""
         return number if self.unit.endswith("/s") else 1 / number
+
+
+def rate_of(name: str, unit: str = "steps/s") -> Figure:
+    """Return the figure of a run that prints only its ``rate``."""
+    return Figure(name, unit, lambda run: run.result["rate"])
 
 
 @dataclass(frozen=True)

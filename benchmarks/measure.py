@@ -47,4 +47,8 @@ def measure(command: Sequence[str], environment: Mapping[str, str]) -> Run:
         if process.returncode:
             errors.seek(0)
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read().decode()}")
-    return Run(json.loads(output.splitlines()[-1]), seconds, peak / 2**20)
+    return Run(
+        json.loads([line for line in output.splitlines() if line.startswith(b"{")][-1]),
+        seconds,
+        peak / 2**20,
+    )

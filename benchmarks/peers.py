@@ -13,11 +13,23 @@ REQUIREMENTS = {
     "SB3": ["stable-baselines3==2.9.2"],
     "SBX": ["sbx-rl==0.28.0", "stable-baselines3==2.9.2", "jax==0.10.2"],
     "Ray": ["ray==2.61.0"],
+    "RLlib": ["ray[rllib]==2.61.0"],
+    "Sample Factory": ["sample-factory==2.1.1"],
+    "Bytewax": ["bytewax==0.21.1"],
+    "faster-fifo": ["faster-fifo==1.5.2"],
 }
 
 # At our own versions, so that every side steps the same envs on the same libraries.
 _TRAINING = ["torch", "gymnasium", "mujoco", "imageio"]
-SHARED = {"SB3": _TRAINING, "SBX": _TRAINING, "Ray": ["numpy", "psutil"]}
+SHARED = {
+    "SB3": _TRAINING,
+    "SBX": _TRAINING,
+    "Ray": ["numpy", "psutil"],
+    "faster-fifo": ["numpy"],
+    "Bytewax": [],
+}
+# These two pin their own Gymnasium.
+SHARED |= dict.fromkeys(["RLlib", "Sample Factory"], ("torch", "mujoco", "imageio"))
 
 
 def python_for(side: str) -> str:
@@ -28,7 +40,7 @@ def python_for(side: str) -> str:
         *REQUIREMENTS[side],
         *(f"{one}=={version(one).partition('+')[0]}" for one in SHARED[side]),
     ]
-    home = HOME / side.lower()
+    home = HOME / side.lower().replace(" ", "-")
     python, stamp = home / ("Scripts" if os.name == "nt" else "bin") / "python", home / "installed"
     if not stamp.exists() or stamp.read_text().split() != wanted:
         print(f"Installing {side} into {home}", file=sys.stderr)

@@ -1,10 +1,7 @@
 """The runtime's workloads beside Ray, and ``make_vec``'s beside Gymnasium."""
 
-from pathlib import Path
+from benchmarks.comparison import LOOPBACK_ONLY, RUNNERS, Figure, Race, Setup, rate_of
 
-from benchmarks.comparison import RUNNERS, Figure, Race, Setup
-
-_LOOPBACK_ONLY = [str(Path(__file__).parents[1] / "scripts" / "loopback-only.sh")]
 _CALLS = str(RUNNERS / "runtime_calls.py")
 _VECTOR = str(RUNNERS / "vector_env.py")
 
@@ -12,7 +9,7 @@ _VECTOR = str(RUNNERS / "vector_env.py")
 def _vector_race(name: str, env: str) -> Race:
     modes = {mode: [Setup(mode, [_VECTOR, env, mode])] for mode in ("make_vec", "sync", "async")}
     sides = {"Rollick": modes["make_vec"], "Gymnasium": [*modes["sync"], *modes["async"]]}
-    return Race(name, sides, [Figure(name, "steps/s", lambda run: run.result["rate"])])
+    return Race(name, sides, [rate_of(name)])
 
 
 RACES = [
@@ -20,7 +17,7 @@ RACES = [
         "runtime",
         {
             "Rollick": [Setup("2 CPUs", [_CALLS, "rollick.runtime"])],
-            "Ray": [Setup("2 CPUs", [_CALLS, "ray"], launcher=_LOOPBACK_ONLY)],
+            "Ray": [Setup("2 CPUs", [_CALLS, "ray"], launcher=LOOPBACK_ONLY)],
         },
         [
             Figure("tasks, one at a time", "calls/s"),

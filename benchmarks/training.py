@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
-from benchmarks.comparison import RUNNERS, Figure, Race, Setup
+from benchmarks.comparison import RUNNERS, Figure, Race, Setup, rate_of
 from benchmarks.measure import Run
 
 _PPO: dict[str, dict[str, Any]] = {
@@ -66,7 +66,7 @@ def _ppo_race(name: str, workload: dict[str, Any]) -> Race:
             Setup(f"{threads}, {place}", [*theirs, place], _THREADS[threads])
             for threads, place in product(_THREADS, places)
         ]
-    return Race(name, sides, [Figure(name, "steps/s", lambda run: run.result["rate"])])
+    return Race(name, sides, [rate_of(name)])
 
 
 def _solve_race() -> Race:

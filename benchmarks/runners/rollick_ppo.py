@@ -1,4 +1,4 @@
-"""Time Rollick's PPO. Arguments: a workload as JSON, and a seed.
+"""Time Rollick's PPO or APPO. Arguments: a workload as JSON, and a seed.
 
 Normalisers, metrics and checkpoints stay on, though the peers do none of that work.
 """
