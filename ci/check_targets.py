@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from importlib.metadata import packages_distributions
+from pathlib import PurePosixPath
 
 from ci.build_files import BuildError, Target
 from ci.graph import Graph
@@ -72,6 +73,11 @@ def _missing_packages(graph: Graph, modules: Modules) -> Iterator[str]:
         needed = {p for path in present if path.endswith(".py") for p in modules.parents(path)}
         for path in needed - present:
             yield f"{test.label}: uses the package of {path}, but does not depend on that file"
+        above = (folder for path in graph.sources(test) for folder in PurePosixPath(path).parents)
+        for path in {
+            str(folder / "conftest.py") for folder in above
+        } & graph.snapshot.files - present:
+            yield f"{test.label}: pytest loads {path} for it, but it does not depend on that file"
 
 
 def _wheel_faults(graph: Graph, modules: Modules) -> Iterator[str]:

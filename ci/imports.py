@@ -1,6 +1,7 @@
 """Which of the repository's files a Python file imports."""
 
 import ast
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import resolve_name
@@ -40,18 +41,36 @@ class Modules:
         for node in ast.walk(self._tree(path)):
             if isinstance(node, ast.Import):
                 modules = [alias.name for alias in node.names]
+                modules += [one for name in modules for one in self._all_homes(name)]
             elif isinstance(node, ast.ImportFrom) and node not in deferred:
                 modules = [self._home(_origin(node, path), alias.name) for alias in node.names]
+                # Whoever holds a lazy package itself may ask it for anything.
+                whole = [
+                    f"{_origin(node, path)}.{alias.name}".removesuffix(".*") for alias in node.names
+                ]
+                modules += [one for name in whole for one in self._all_homes(name)]
             else:
                 continue
             for module in dict.fromkeys(modules):
-                yield Import(node.lineno, module, self._paths.get(module))
+                yield Import(node.lineno, module, self._find(module, path))
 
     def parents(self, path: str) -> list[str]:
         """Return the ``__init__.py`` files that Python runs before this file."""
         parts = module_name(path).split(".")
         names = (".".join(parts[:end]) for end in range(1, len(parts)))
         return [self._paths[name] for name in names if name in self._paths]
+
+    def _find(self, module: str, importer: str) -> str | None:
+        """Return a module's file. Scripts and tests may have a folder above them on the path."""
+        folders = module_name(importer).split(".")[:-1] if "/src/" not in importer else []
+        nearby = (".".join([*folders[:end], module]) for end in range(len(folders), 0, -1))
+        is_standard = module.partition(".")[0] in sys.stdlib_module_names
+        names = [module] if is_standard else [module, *nearby]
+        return next((self._paths[name] for name in names if name in self._paths), None)
+
+    def _all_homes(self, module: str) -> list[str]:
+        nodes = self._deferred(self._paths[module]) if module in self._paths else []
+        return [self._home(module, one.asname or one.name) for node in nodes for one in node.names]
 
     def _home(self, module: str, name: str) -> str:
         if f"{module}.{name}" in self._paths:

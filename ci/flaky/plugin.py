@@ -1,5 +1,8 @@
 """The pytest plugin that gives the tag its meaning. Bazel's tests run under it too."""
 
+from types import SimpleNamespace
+from typing import Any
+
 import pytest
 from _pytest.runner import runtestprotocol
 
@@ -54,6 +57,8 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             'Write the tag as @pytest.mark.flaky(reason="why it fails"), in the test\'s own file.',
             pytrace=False,
         )
+    if _is_flaky(item) and "subtests" in getattr(item, "fixturenames", ()):
+        pytest.fail("A flaky test cannot use subtests, whose failures are final.", pytrace=False)
 
 
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
@@ -68,6 +73,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
             break
         crash = getattr(failed[0].longrepr, "reprcrash", None)
         properties.append(("flaky_failure", crash.message if crash else failed[0].longreprtext))
+        _forget_attempt(item)
     for report in reports:
         report.user_properties += [*properties, ("flaky_attempts", attempt)]
         item.ihook.pytest_runtest_logreport(report=report)
@@ -80,6 +86,16 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     sharded = session.config.getoption("flaky") != "include"
     if sharded and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
         session.exitstatus = pytest.ExitCode.OK
+
+
+def _forget_attempt(item: Any) -> None:
+    """Drop what pytest would replay: a wider fixture's failure, and the class's instance."""
+    for definitions in item._fixtureinfo.name2fixturedefs.values():
+        for fixture in definitions:
+            if fixture.cached_result and fixture.cached_result[2]:
+                fixture.finish(SimpleNamespace(node=item))  # All that it needs of a request.
+    if vars(item).pop("_instance", None) is not None:
+        item._obj = None
 
 
 def _is_flaky(item: pytest.Item) -> bool:

@@ -66,4 +66,7 @@ def _row(name: str, reason: str, passes: int, failures: int, message: str = "") 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="JUNIT.xml")
-    print(render(read_histories(parser.parse_args().files)), end="")
+    try:
+        print(render(read_histories(parser.parse_args().files)), end="")
+    except (OSError, ElementTree.ParseError) as error:
+        parser.error(str(error))

@@ -31,6 +31,8 @@ def test_the_command_passes_a_sound_project_and_fails_a_faulty_one(project):
         ("from . import ppo", "//libs/learn:ppo"),
         ("from ..core import ONE", "//libs/core:core"),
         ("from rollick.learn import PPO", "//libs/learn:ppo"),
+        ("from rollick.learn import *", "//libs/learn:ppo"),
+        ("import rollick.learn as learn", "//libs/learn:ppo"),
     ],
 )
 def test_an_undeclared_import(project, code, needed):
@@ -38,6 +40,14 @@ def test_an_undeclared_import(project, code, needed):
     problem = only_problem(project)
     assert problem.startswith(f"{DQN}:3: imports rollick.")
     assert problem.endswith(f"so //libs/learn:dqn needs {needed} in `deps`")
+
+
+def test_a_conftest_or_a_helper_beside_a_test_must_be_declared(project):
+    project.write("libs/core/tests/conftest.py", "")
+    assert "pytest loads libs/core/tests/conftest.py" in only_problem(project)
+    (project.root / "libs/core/tests/conftest.py").rename(project.root / "libs/core/tests/aid.py")
+    project.append("libs/core/tests/test_core.py", "import aid")
+    assert "imports aid, which no py_library has" in only_problem(project)
 
 
 def test_a_dependency_of_a_dependency_is_not_declared(project):

@@ -108,3 +108,20 @@ def test_repeating_finds_an_untagged_flaky_test(project, attempts):
     assert attempts() == {"tagged": 2, "sound": 2}
     add_test(project, "culprit", failures=1, tag="")
     assert "test_culprit | NOT TAGGED | 1 | 1 |" in project.run(*command, status=1)
+
+
+def test_a_retry_sets_up_a_failed_module_fixture_and_a_class_anew(project, attempts):
+    project.append(
+        FILE,
+        "@pytest.fixture(scope='module')\n"
+        "def server(): attempt('server', 1)\n"
+        "class TestServer:\n"
+        f"    {TAG}\n"
+        "    def test_it(self, server):\n"
+        "        assert not vars(self)\n"
+        "        self.used = True\n"
+        "        attempt('body', 1)\n"
+        "def test_next(server): assert server is None\n",
+    )
+    project.python("-m", "pytest", FILE)
+    assert attempts() == {"server": 2, "body": 2}

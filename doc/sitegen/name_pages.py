@@ -72,7 +72,7 @@ def _class(name: Name, config: Config) -> list[str]:
     if bases := [base for base in cls.__bases__ if base not in unlisted and not is_private(base)]:
         body = [f"Bases: {', '.join(_hint(base, config) for base in bases)}", "", *body]
     body += _attributes(prose, cls, config)
-    if issubclass(cls, Enum):
+    if issubclass(cls, Enum) and not _ATTRIBUTE.search(prose):
         for member in cls:
             body += ["", f".. py:attribute:: {member.name}", f"   :value: {member.value!r}"]
     for label, member in members(cls).items():

@@ -66,6 +66,7 @@ intersphinx_mapping = {
     ),
 }
 
+autodoc_preserve_defaults = True
 always_document_param_types = True
 typehints_document_rtype_none = False
 napoleon_attr_annotations = False

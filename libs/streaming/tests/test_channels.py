@@ -233,3 +233,23 @@ def test_what_cannot_be_sent_is_refused_at_the_write():
     assert reader.read(PATIENCE) is None
     with pytest.raises(ValueError, match="at least one message"):
         Channel(Window(messages=0), MemoryTransport())
+
+
+@pytest.mark.parametrize("kind", [DataReader, DataWriter])
+def test_an_end_that_a_failed_task_dropped_raises_at_the_other(backend, kind):
+    channel = Channel()
+    far(lambda: kind([channel]) and 1 / 0)
+    with pytest.raises(ChannelBrokenError):
+        DataWriter([channel]).close(PATIENCE) if kind is DataReader else DataReader([channel]).read(
+            PATIENCE
+        )
+
+
+def test_a_barrier_reaches_the_live_channels_though_one_is_broken():
+    transport = MemoryTransport()
+    channels = [Channel(transport=transport) for _ in range(3)]
+    writer, readers = DataWriter(channels), [DataReader([one]) for one in channels]
+    readers[1].close()
+    with pytest.raises(ChannelBrokenError, match="channel 1"):
+        writer.write_barrier(1)
+    assert readers[0].read(PATIENCE) == readers[2].read(PATIENCE) == Barrier(1)

@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import operator
 import os
 import random
@@ -273,3 +274,39 @@ def test_a_dataflow_that_makes_no_sense_is_refused_as_it_is_written():
     ]:
         with pytest.raises(ValueError, match=message):
             mistake()
+
+
+def test_a_few_records_are_shared_among_instances(backend):
+    numbers = StreamingContext().from_collection(range(10))
+    assert sorted(
+        Counter(numbers.map(lambda _: os.getpid()).set_parallelism(2).collect()).values()
+    ) == [5, 5]
+
+
+def test_flat_map_passes_items_on_as_it_goes():
+    def refuse(_):
+        raise KeyError
+
+    endless = StreamingContext().from_collection([0]).flat_map(itertools.count)
+    with pytest.raises(JobError, match="record 0: KeyError"):
+        endless.map(refuse).collect()
+
+
+def test_times_in_nanoseconds_are_not_rounded():
+    times = [1_700_000_000_000_000_200 + n for n in range(4)]
+    keyed = (
+        StreamingContext().from_collection(times).with_event_time(int, max_delay=0.0).key_by(bool)
+    )
+    assert [count for _, _, count in keyed.window(2.0).count().collect()] == [2, 2]
+
+
+def test_folders_are_read_to_the_bottom_and_written_by_one_sink(tmp_path):
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    for name in ("0.txt", "a/b/1.txt", ".hidden"):
+        (tmp_path / name).write_text(name)
+    for path in (tmp_path, tmp_path / "**" / "*.txt"):
+        lines = StreamingContext().read_text(path)
+        assert lines.collect() == ["0.txt", "a/b/1.txt"]
+    lines.write_text(tmp_path / "out")
+    with pytest.raises(ValueError, match="Two sinks"):
+        lines.write_text(tmp_path / "out")

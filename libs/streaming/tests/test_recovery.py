@@ -19,7 +19,7 @@ import pathlib, sys, time
 from rollick.streaming import StreamingContext
 
 def dawdle(batch):
-    time.sleep(0 if pathlib.Path("hurry").exists() else 0.1)
+    time.sleep(0 if pathlib.Path("hurry").exists() else len(batch) * 1e-4)
     return batch
 
 options = dict(checkpoint_dir="state", checkpoint_seconds=0.05, max_restarts=99)
@@ -151,7 +151,7 @@ def test_an_exception_keeps_the_checkpoint_which_only_the_same_job_may_use(tmp_p
             results(windowed(tmp_path))
     file.write_bytes(whole)
     assert results(windowed(tmp_path)) == WANTED
-    assert (tmp_path / "seen").read_text() == "." * 11  # Ten batches, and the one that failed.
+    assert len((tmp_path / "seen").read_text()) < 9 + 10  # The second run did not start afresh.
 
 
 def test_another_jobs_output_or_folder_is_left_alone(tmp_path):
@@ -173,3 +173,38 @@ def test_another_jobs_output_or_folder_is_left_alone(tmp_path):
     assert StreamingContext(checkpoint_dir=tmp_path).from_collection([1]).map(
         intrude
     ).collect() == ["refused"]
+
+
+OWN_KEYS = """
+import dataclasses, enum, sys, time
+from rollick.streaming import StreamingContext
+
+Colour = enum.Enum("Colour", "RED")
+
+@dataclasses.dataclass(frozen=True)
+class Key:
+    colour: Colour
+
+def fragile(record):
+    time.sleep(0.001)
+    return 1 / (record[1] - 390)
+
+label, parallelism = sys.argv[1], int(sys.argv[3])
+step = {"fragile": fragile, "mended": id}[sys.argv[2]]
+context = StreamingContext(checkpoint_dir="state", checkpoint_seconds=0.01)
+records = context.from_collection([(label, n) for n in range(400)])
+keyed = records.map(step).set_parallelism(parallelism).key_by(lambda _: Key(Colour.RED))
+print([n for key, n in keyed.count().collect() if key == Key(Colour.RED)])
+"""
+
+
+@pytest.mark.parametrize("parallelism", ["1", "2"])
+def test_a_later_run_knows_its_own_classes_and_its_own_input(parallelism, tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-c", OWN_KEYS, *arguments, parallelism]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    assert "ZeroDivisionError" in run("old", "fragile")
+    assert "another job" in run("new", "mended")
+    assert run("old", "mended") == "[400]\n"

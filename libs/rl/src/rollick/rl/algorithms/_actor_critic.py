@@ -150,3 +150,14 @@ class ActorCritic(Algorithm):
             "entropy": entropy,
             "kl": ratio - 1 - log_ratio,
         }
+
+
+def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> dict[str, Tensor]:
+    """Return ``-min(ratio * A, clipped ratio * A)`` for each row, and whether the clip held it."""
+    # Written so that its gradient is a single product.
+    unclipped, ceiling = ratio * advantages, advantages + clip * advantages.abs()
+    clipped = (unclipped > ceiling).float()
+    return {
+        "policy_loss": -(unclipped * (1 - clipped) + ceiling * clipped),
+        "clip_fraction": clipped,
+    }

@@ -9,8 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rollick.rl._settings import Integer, Real
-from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig
-from rollick.rl.algorithms.ppo import clipped_surrogate
+from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig, clipped_surrogate
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import vtrace
 from rollick.rl.exploration import Schedule
@@ -71,7 +70,7 @@ class IMPALA(_VTrace):
     """A policy gradient on streamed rollouts, weighted by cut-off importance ratios.
 
     Args:
-        config: The run's settings.
+        config: The run's settings, as an :class:`IMPALAConfig`.
         policy: The policy to improve.
     """
 
@@ -89,7 +88,7 @@ class APPO(_VTrace):
     """PPO's clipped loss on streamed rollouts, with V-trace's advantages.
 
     Args:
-        config: The run's settings.
+        config: The run's settings, as an :class:`APPOConfig`.
         policy: The policy to improve.
     """
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig
+from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig, clipped_surrogate
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import estimate_advantages
 from rollick.rl.exploration import Schedule
@@ -27,7 +27,7 @@ class PPO(ActorCritic):
     """Several passes over each rollout, held near the policy that collected it by a clipped ratio.
 
     Args:
-        config: The run's settings.
+        config: The run's settings, as a :class:`PPOConfig`.
         policy: The policy to improve.
     """
 
@@ -56,14 +56,3 @@ class PPO(ActorCritic):
     ) -> dict[str, Tensor]:
         """Return the clipped surrogate loss."""
         return clipped_surrogate(ratio, advantages, settings["clip"])
-
-
-def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> dict[str, Tensor]:
-    """Return ``-min(ratio * A, clipped ratio * A)`` for each row, and whether the clip held it."""
-    # Written so that its gradient is a single product.
-    unclipped, ceiling = ratio * advantages, advantages + clip * advantages.abs()
-    clipped = (unclipped > ceiling).float()
-    return {
-        "policy_loss": -(unclipped * (1 - clipped) + ceiling * clipped),
-        "clip_fraction": clipped,
-    }

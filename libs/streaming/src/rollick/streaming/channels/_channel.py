@@ -1,9 +1,16 @@
 """A channel's description, and the connections of a reader or writer."""
 
+import functools
+import os
+import threading
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
 
+from rollick.runtime.exceptions import RayError
 from rollick.runtime.pipes import Connection
 from rollick.streaming.channels._packets import Packet, Window
 from rollick.streaming.channels._transport import RuntimeTransport, Transport
@@ -34,8 +41,8 @@ class Channel:
 
     def __init__(self, window: Window | None = None, transport: Transport | None = None) -> None:
         self.window = window or Window()
-        if min(self.window) < 1:
-            raise ValueError(f"A window must allow at least one message and one byte: {window}.")
+        if not isinstance(self.window, Window) or min(self.window) < 1:
+            raise ValueError(f"{window!r} is not a Window of at least one message and one byte.")
         self.transport = transport or RuntimeTransport()
         self._ends = self.transport.pipe()
 
@@ -45,12 +52,16 @@ class Connections:
 
     Attributes:
         arrived: The index of a channel for each arrival that has not been collected.
+        is_watched: Whether a thread is waiting for arrivals, so that the bell need not ring.
     """
 
-    def __init__(self, side: int, on_arrival: Callable[[int], object] = lambda _: None) -> None:
+    def __init__(self, owner: object, side: int, bell: SimpleQueue[bool] | None = None) -> None:
+        self.is_watched = False
         self.arrived: deque[int] = deque()
         self.transport: Transport = RuntimeTransport()
-        self._side, self._on_arrival = side, on_arrival
+        self._side, self._bell = side, bell
+        # A reader or writer that is dropped, as by an exception, must not leave its peer waiting.
+        weakref.finalize(owner, _abandoned(os.getpid()).put, self).atexit = False
         self._open: list[Connection | None] = []
 
     def add(self, channel: Channel) -> int:
@@ -61,7 +72,8 @@ class Connections:
 
         def note() -> None:
             self.arrived.append(index)
-            self._on_arrival(index)
+            if self._bell is not None and not self.is_watched:
+                self._bell.put(True)
 
         self.transport = channel.transport
         self._open.append(channel._ends[self._side].open(note))
@@ -91,3 +103,19 @@ class Connections:
             connection, self._open[index] = self._open[index], None
             if connection is not None:
                 connection.close()
+        if self._bell is not None and not indices:
+            self._bell.put(False)
+
+
+@functools.cache
+def _abandoned(_process: int) -> SimpleQueue[Connections]:
+    """Return the queue of a thread that closes connections, which a finalizer cannot safely do."""
+    queue: SimpleQueue[Connections] = SimpleQueue()
+
+    def close_each() -> None:
+        while True:
+            with suppress(RayError):
+                queue.get().close()
+
+    threading.Thread(target=close_each, name="rollick-closer", daemon=True).start()
+    return queue

@@ -27,7 +27,7 @@ class DataReader:
 
     def __init__(self, channels: Iterable[Channel] = ()) -> None:
         self.channel = 0
-        self._state, self._connections = Receiving(), Connections(1)
+        self._state, self._connections = Receiving(), Connections(self, 1)
         # The messages of the run in hand but its last, which is kept apart with the run's size:
         # handing that one out is what gives the writer credit.
         self._ready: deque[Any] = deque()

@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -74,7 +75,7 @@ class _Outlet(Lane):
 class DataWriter:
     """Writes messages to any number of channels. One thread at a time may use it.
 
-    As a context manager it closes on success, and otherwise aborts.
+    As a context manager it closes on success, and otherwise aborts, as it does if it is dropped.
 
     Args:
         channels: The channels, which are then known by their index.
@@ -93,12 +94,13 @@ class DataWriter:
         self._state, self._lock = Sending(), threading.Lock()
         self._lanes: list[_Outlet] = []
         self._bell: SimpleQueue[bool] = SimpleQueue()
-        self._connections = Connections(0, self._on_arrival)
-        self._is_closed = self._user_is_waiting = False
+        self._connections = Connections(self, 0, self._bell)
+        self._is_closed = False
         self._failure: Exception | None = None
         for channel in channels:
             self.add(channel)
-        threading.Thread(target=self._serve, name="rollick-writer", daemon=True).start()
+        arguments = weakref.WeakMethod(self._turn_in_background), self._bell
+        threading.Thread(target=_serve, args=arguments, name="rollick-writer", daemon=True).start()
 
     def add(self, channel: Channel) -> int:
         """Take on another channel, and return its index."""
@@ -125,11 +127,16 @@ class DataWriter:
             self._attend(channel % len(self._lanes))
 
     def write_barrier(self, number: int) -> None:
-        """Put a barrier into every channel, without waiting. Numbers should rise."""
-        for channel, lane in enumerate(self._lanes):
-            self._check(channel)
+        """Put a barrier into every channel, without waiting. Numbers should rise.
+
+        Raises:
+            ChannelBrokenError: If a reader has gone. The others get the barrier all the same.
+        """
+        for lane in self._lanes:
             lane.buffer.append(Barrier(number))
         self._turn(self._state.wrote)
+        for channel in range(len(self._lanes)):
+            self._check(channel)
 
     def has_room(self, channel: int = 0) -> bool:
         """Tell whether a channel's buffer is empty, so that its reader is not holding it back."""
@@ -210,7 +217,6 @@ class DataWriter:
                 lane.is_asleep = True
                 lane.buffer.clear()
             self._connections.close()
-        self._bell.put(False)
 
     def __enter__(self) -> Self:
         return self
@@ -234,7 +240,7 @@ class DataWriter:
 
     def _wait(self, channel: int, condition: Callable[[], bool], timeout: float | None) -> None:
         lane, arrived = self._lanes[channel], self._connections.arrived
-        self._user_is_waiting, lane.blocked_since = True, (began := time.monotonic())
+        self._connections.is_watched, lane.blocked_since = True, (began := time.monotonic())
         try:
             self._turn()
             while not condition():
@@ -245,7 +251,7 @@ class DataWriter:
                 self._connections.transport.wait_until(lambda: arrived or condition(), left)
                 self._turn()
         finally:
-            self._user_is_waiting, lane.blocked_since = False, None
+            self._connections.is_watched, lane.blocked_since = False, None
             lane.blocked_seconds += time.monotonic() - began
             if arrived:
                 self._bell.put(True)
@@ -278,16 +284,17 @@ class DataWriter:
             for channel, packet in state.run():
                 connections.send(channel, packet)
 
-    def _on_arrival(self, channel: int) -> None:
-        if not self._user_is_waiting:
-            self._bell.put(True)
+    def _turn_in_background(self) -> None:
+        try:
+            self._turn()
+        except Exception as error:  # The runtime has stopped, say. The next write tells.
+            self._failure = error
+            for lane in self._lanes:
+                lane.is_asleep = True
 
-    def _serve(self) -> None:
-        while self._bell.get():
-            if self._bell.empty():
-                try:
-                    self._turn()
-                except Exception as error:  # The runtime has stopped, say. The next write tells.
-                    self._failure = error
-                    for lane in self._lanes:
-                        lane.is_asleep = True
+
+def _serve(turn: weakref.WeakMethod[Callable[[], None]], bell: SimpleQueue[bool]) -> None:
+    """The writer's thread. It holds the writer only while it works, so that one can be dropped."""
+    while bell.get():
+        if bell.empty():
+            (turn() or bool)()

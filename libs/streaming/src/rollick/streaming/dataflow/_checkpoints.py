@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from rollick.streaming.dataflow._errors import JobError
 from rollick.streaming.dataflow._plan import Plan
 from rollick.streaming.dataflow._sinks import Collector, FunctionSink, Sink
+from rollick.streaming.dataflow._state import dump_state
 from rollick.streaming.dataflow._task import Saved
 
 # A stage's index, and which of its instances.
@@ -113,4 +114,8 @@ class Checkpoints:
                     f"{file} is of another job, which had {old:.300} where this has {new:.300}. "
                     "Use another checkpoint_dir, or delete the file."
                 )
-        self.latest = {task: Saved(*saved) for task, saved in pickle.loads(body).items()}
+        # Pickled afresh, so that workers get this run's classes in place of the last one's.
+        self.latest = {
+            task: Saved(number, [dump_state(pickle.loads(state)) for state in states])
+            for task, (number, states) in pickle.loads(body).items()
+        }

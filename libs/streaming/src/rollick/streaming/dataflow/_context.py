@@ -26,8 +26,8 @@ class StreamingContext:
         max_restarts: How many processes may die with no checkpoint between them.
 
     Example:
-        >>> words = StreamingContext().from_collection(["to be or", "not to be"]).flat_map(str.split)
-        >>> words.key_by(lambda word: word).count().collect()
+        >>> lines = StreamingContext().from_collection(["to be or", "not to be"])
+        >>> lines.flat_map(str.split).key_by(lambda word: word).count().collect()
         [('to', 2), ('be', 2), ('or', 1), ('not', 1)]
     """
 
@@ -55,6 +55,8 @@ class StreamingContext:
 
     def read_text(self, *paths: str | PathLike[str]) -> Stream:
         """Start with the lines of UTF-8 files, given as files, folders or glob patterns.
+
+        A folder means every file below it that is not hidden.
 
         Raises:
             FileNotFoundError: If a path names no file.
@@ -90,6 +92,8 @@ class StreamingContext:
         )
 
     def _add_sink(self, sink: Node) -> None:
+        if sink.settings and any(sink.settings == other.settings for other in self._sinks):
+            raise ValueError(f"Two sinks cannot write to {sink.settings}. Merge them with union.")
         self._sinks.append(sink)
 
     def _collect(self, collector: Node) -> list[Any]:
@@ -100,9 +104,11 @@ class StreamingContext:
 
 def _files_at(path: Path) -> list[Path]:
     if path.is_dir():
-        found = [one for one in path.iterdir() if not one.name.startswith(".")]
+        found = [path / one for one in glob.glob("**", root_dir=path, recursive=True)]  # noqa: PTH207
+    elif path.exists():
+        found = [path]
     else:
-        found = [path] if path.exists() else [Path(one) for one in glob.glob(str(path))]  # noqa: PTH207
+        found = [Path(one) for one in glob.glob(str(path), recursive=True)]  # noqa: PTH207
     if files := sorted(one.resolve() for one in found if one.is_file()):
         return files
     raise FileNotFoundError(f"There is no file at {path}.")

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from operator import length_hint
 from typing import Any, NamedTuple, TypeAlias
 
+from rollick.streaming.channels import ChannelBrokenError
 from rollick.streaming.dataflow._errors import JobError, blame
 
 Function: TypeAlias = Callable[..., Any]
@@ -63,19 +64,26 @@ class Operator:
 
     def emit_all(self, records: Iterable[Any]) -> None:
         """Pass on any number of records, in batches."""
-        listed = list(records)
-        for start in range(0, len(listed), _BATCH):
-            self.emit(listed[start : start + _BATCH])
-
-    def over(self, records: Sequence[Any], work: Callable[[Iterator[Any]], Any]) -> Any:
-        """Return ``work(iter(records))``. If it raises, the record that it took last is named."""
         remaining = iter(records)
+        while batch := list(islice(remaining, _BATCH)):
+            self.emit(batch)
+
+    def over(
+        self,
+        items: Sequence[Any],
+        work: Callable[[Iterator[Any]], Any],
+        records: Sequence[Any] = (),
+    ) -> Any:
+        """Return ``work(iter(items))``. If it raises, name the last item taken, or its record."""
+        remaining = iter(items)
         try:
             return work(remaining)
-        except JobError:
+        except (JobError, ChannelBrokenError):
             raise
-        except Exception as error:
-            raise blame(self.name, records[-length_hint(remaining) - 1], error) from error
+        except (Exception, SystemExit) as error:
+            raise blame(
+                self.name, (records or items)[-length_hint(remaining) - 1], error
+            ) from error
 
 
 class _WithFunction(Operator):
@@ -101,10 +109,10 @@ class FlatMap(_WithFunction):
     """Any number of records for each."""
 
     def process(self, batch: Any) -> None:
-        """Apply the function to each record, and join what it gives."""
+        """Apply the function to each record, and pass on what it gives a batch at a time."""
         function = self._function
-        self.emit(
-            self.over(batch, lambda each: list(chain.from_iterable(function(one) for one in each)))
+        self.over(
+            batch, lambda each: self.emit_all(chain.from_iterable(function(one) for one in each))
         )
 
 
@@ -142,7 +150,7 @@ class PartialCount(Operator):
 
     def process(self, batch: Any) -> None:
         """Count the keys."""
-        self.over(batch.keys, self._counts.update)
+        self.over(batch.keys, self._counts.update, batch.records)
         if len(self._counts) > _MOST_PARTIAL_COUNTS:
             self.finish()
 

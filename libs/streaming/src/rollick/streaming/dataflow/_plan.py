@@ -66,10 +66,11 @@ class Plan:
         """Return lines that differ between two plans if one cannot use the other's checkpoint."""
         lines = []
         for node in self.nodes:
-            index, step = self.places[node]
-            stage = self.stages[index]
+            width = self.stages[self.places[node][0]].parallelism
             settings = node.work.identity() if isinstance(node.work, Source) else node.settings
-            lines.append(f"{stage.steps[step].name} x{stage.parallelism} {settings or ''}".strip())
+            inputs = [(self.nodes.index(feeder), route.kind) for feeder, route in node.inputs]
+            # Without the function's name, since mending one may rename it.
+            lines.append(f"{node.label.partition('(')[0]} x{width} {settings} from {inputs}")
         return lines
 
 

@@ -7,8 +7,10 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
 from enum import Enum
 from itertools import compress, cycle
+from pathlib import PurePath
 from pickle import PicklingError
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 import cloudpickle
 
@@ -35,8 +37,8 @@ def stable_hash(key: Any) -> int:
     """Return a hash that is equal for equal keys in every process, as Python's is not for text.
 
     Raises:
-        TypeError: Unless the key is text, bytes, a number, ``None``, a date, an enum, or a tuple,
-            frozenset or frozen dataclass of those.
+        TypeError: Unless the key is text, bytes, a number, ``None``, a date, an enum, a UUID, a
+            path, or a tuple, frozenset or frozen dataclass of those.
 
     Example:
         >>> stable_hash(("a", 1)) == stable_hash(("a", 1.0))
@@ -52,7 +54,7 @@ def stable_hash(key: Any) -> int:
     elif isinstance(key, tuple | frozenset):
         parts = map(stable_hash, key)
         data = str(list(parts) if isinstance(key, tuple) else sorted(parts)).encode()
-    elif key is None or isinstance(key, Enum | date):
+    elif key is None or isinstance(key, Enum | date | UUID | PurePath):
         is_aware = isinstance(key, datetime) and key.tzinfo is not None
         data = str(key.astimezone(UTC) if is_aware else key).encode()  # type: ignore[union-attr]
     elif dataclasses.is_dataclass(key):

@@ -11,8 +11,9 @@ from rollick.streaming.dataflow._operators import Function, Operator
 
 
 class Sink(ABC):
-    """Takes records out of a job. Subclass it for your own. Each parallel part gets a copy.
+    """Takes records out of a job. Subclass it for your own.
 
+    Each parallel part gets a shallow copy, so set up buffers and connections in :meth:`open`.
     After a failure, the records since the last checkpoint come again. To show each exactly once,
     keep them out of sight until :meth:`commit`.
     """

@@ -1,10 +1,11 @@
 """Where records come from."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from rollick.streaming.dataflow._state import digest
 
 _RECORDS_PER_BATCH = 1024
 _BYTES_PER_BATCH = 64 << 10
@@ -18,8 +19,8 @@ class Source(ABC):
     def read(self, part: int, parts: int, position: Any) -> Iterator[tuple[Iterable[Any], Any]]:
         """Yield batches of records, each with the position from which reading would go on.
 
-        A checkpoint can be taken only between batches, so a source that waits for data should
-        yield an empty batch now and then.
+        From the same position it must give the same records. No checkpoint can be taken while it
+        waits for data, so it should then yield an empty batch now and then.
 
         Args:
             part: Which share of the records to read.
@@ -49,13 +50,9 @@ class Collection(Source):
             yield items[start : start + _RECORDS_PER_BATCH], start + _RECORDS_PER_BATCH
 
     def identity(self) -> str:
-        """Return the length, and a digest of the items if they are plain."""
-        if isinstance(self._items, range):
-            return repr(self._items)
-        plain = (one for one in self._items if type(one) in (str, bytes, int, float))
-        return (
-            f"{len(self._items)} items {hashlib.sha256(ascii([*plain]).encode()).hexdigest()[:12]}"
-        )
+        """Return the length, and a digest of the items."""
+        items = self._items
+        return repr(items) if isinstance(items, range) else f"{len(items)} items {digest(items)}"
 
     def _share(self, part: int, parts: int) -> "Collection":
         if self._is_share or parts == 1:
@@ -105,4 +102,4 @@ def _lines(block: bytes, rest_of_line: bytes, file: Path, offset: int) -> list[s
         text = (block + rest_of_line).decode("utf-8" if offset else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{file} is not UTF-8, at byte {offset + error.start}") from None
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []

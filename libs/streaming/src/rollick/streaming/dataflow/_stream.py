@@ -160,7 +160,7 @@ class KeyedStream:
         Results come when the input ends or, with ``running``, after every record.
         """
         work = partial(operators.Reduce, function, running)
-        return Stream(_by_key(self._flow).then(_labelled("reduce", function), work))
+        return Stream(_by_key(self._flow).then(_labelled("reduce", function), work, running))
 
     def count(self, *, running: bool = False) -> Stream:
         """Give ``(key, count)``, when the input ends or, with ``running``, after every record."""
@@ -168,7 +168,9 @@ class KeyedStream:
             "partial count", operators.Ones if running else operators.PartialCount
         )
         return Stream(
-            _by_key(counted).then("count", partial(operators.Reduce, operator.add, running))
+            _by_key(counted).then(
+                "count", partial(operators.Reduce, operator.add, running), running
+            )
         )
 
     def window(self, size: float, slide: float | None = None) -> "WindowedStream":

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import cloudpickle
-
 from rollick.streaming.channels import Barrier, Channel, ChannelBrokenError, DataReader, DataWriter
 from rollick.streaming.dataflow._errors import JobError
 from rollick.streaming.dataflow._operators import Keyed, Operator
@@ -17,6 +15,10 @@ from rollick.streaming.dataflow._plan import Stage
 from rollick.streaming.dataflow._routing import Exit, Watermark
 from rollick.streaming.dataflow._sinks import Sink, SinkOperator
 from rollick.streaming.dataflow._sources import Source
+from rollick.streaming.dataflow._state import dump_state
+
+_SECONDS_PER_BATCH = 0.01
+_MOST_RECORDS = 4096
 
 
 class Saved(NamedTuple):
@@ -48,7 +50,7 @@ class Assignment:
 
 
 class _Position(Operator):
-    """Stands for a source at the head of its chain."""
+    """Stands for a source. Its state is the source's position, and the records read beyond it."""
 
     position: Any = None
 
@@ -57,6 +59,31 @@ class _Position(Operator):
 
     def restore(self, state: Any) -> None:
         self.position = state
+
+
+class _Pace:
+    """Sizes batches to take some milliseconds each, wherever the work on them is done.
+
+    Few slow records must still be shared among instances, and leave room for barriers between them.
+    """
+
+    def __init__(self, channels: int) -> None:
+        self.size = 1
+        # Only once the channels are full does an emit wait for, and so measure, later stages.
+        self._period = 4 + 32 * channels
+        self._count, self._seconds = 0, 0.0
+
+    def emit(self, head: Operator, records: list[Any]) -> None:
+        began = time.monotonic()
+        head.emit(records)
+        self._count, self._seconds = (
+            self._count + bool(records),
+            self._seconds + time.monotonic() - began,
+        )
+        if self._count == self._period:
+            fitting = self.size * _SECONDS_PER_BATCH * self._count / max(self._seconds, 1e-9)
+            self.size = max(1, int(min(fitting, 4 * self.size, _MOST_RECORDS)))
+            self._count, self._seconds = 0, 0.0
 
 
 class Task:
@@ -127,18 +154,32 @@ class Task:
     def _read_source(self, source: Source) -> None:
         assignment, head = self._assignment, self._operators[0]
         assert isinstance(head, _Position)
-        where = assignment.part, assignment.stage.parallelism, head.position
-        batches = self._guarded(head, lambda: iter(source.read(*where)))
+        position, skip = head.position or (None, 0)
+        batches = self._guarded(
+            head, lambda: iter(source.read(assignment.part, assignment.stage.parallelism, position))
+        )
         number, interval = assignment.next_barrier, assignment.interval or math.inf
-        due = time.monotonic() + interval
+        due, pace = (
+            time.monotonic() + interval,
+            _Pace(sum(len(one.channels) for one in self._exits)),
+        )
         while (batch := self._guarded(head, _next_batch, batches)) is not None:
-            records, head.position = batch
-            head.emit(records)
-            if self.is_cancelled:
-                raise JobError("The job was cancelled.")
-            if time.monotonic() >= due:
-                self._checkpoint(number)
-                number, due = number + 1, time.monotonic() + interval
+            records, after = batch
+            start = min(skip, len(records))
+            skip -= start
+            while True:
+                piece = records[start : start + pace.size]
+                start += len(piece)
+                pace.emit(head, piece)
+                head.position = (position, start) if start < len(records) else (after, skip)
+                if self.is_cancelled:
+                    raise JobError("The job was cancelled.")
+                if time.monotonic() >= due:
+                    self._checkpoint(number)
+                    number, due = number + 1, time.monotonic() + interval
+                if start == len(records):
+                    break
+            position = after
 
     def _read_channels(self) -> None:
         head, reader = self._operators[0], self._reader
@@ -161,7 +202,7 @@ class Task:
 
     def _save(self, number: int | None) -> Saved:
         def pickled(operator: Operator) -> bytes:
-            return cloudpickle.dumps(operator.snapshot())  # type: ignore[no-any-return]
+            return dump_state(operator.snapshot())
 
         return Saved(number, [self._guarded(one, pickled, one) for one in self._operators])
 

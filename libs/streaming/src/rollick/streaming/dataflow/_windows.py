@@ -37,7 +37,7 @@ class EventTime(Operator):
 
     def __init__(self, time_of: Function, max_delay: float, drop_late: bool) -> None:
         super().__init__()
-        self._time_of, self._max_delay, self._drop_late = time_of, max_delay, drop_late
+        self._time_of, self._max_delay, self._drop_late = time_of, _exact(max_delay), drop_late
         self._latest = -math.inf
 
     def process(self, batch: Any) -> None:
@@ -61,8 +61,9 @@ class EventTime(Operator):
         if not math.isfinite(time):
             raise ValueError(f"its time is {time}")
         self._latest = max(self._latest, time)
-        if time >= self._latest - self._max_delay or self._drop_late:
-            return bool(time >= self._latest - self._max_delay)
+        is_on_time = bool(self._latest - time <= self._max_delay)
+        if is_on_time or self._drop_late:
+            return is_on_time
         raise ValueError(
             f"its time is {self._latest - time:g} behind an earlier record's. "
             "Raise max_delay, or pass drop_late=True"
@@ -74,7 +75,12 @@ class TimeWindows(Operator):
 
     def __init__(self, time_of: Function, size: float, slide: float, fold: Fold) -> None:
         super().__init__()
-        self._time_of, self._size, self._slide, self._fold = time_of, size, slide, fold
+        self._time_of, self._size, self._slide, self._fold = (
+            time_of,
+            _exact(size),
+            _exact(slide),
+            fold,
+        )
         self._open: dict[int, dict[Any, Any]] = {}
         self._order: list[int] = []
 
@@ -167,3 +173,8 @@ class CountWindows(Operator):
             if windows and windows[0][0] + self._size == seen + 1:
                 start, value = windows.popleft()
                 yield key, Span(start, seen + 1), result(value)
+
+
+def _exact(length: float) -> float:
+    """Return a whole length as an int, since a float would round times in nanoseconds."""
+    return int(length) if math.isfinite(length) and length == int(length) else length
