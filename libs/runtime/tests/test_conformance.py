@@ -640,7 +640,7 @@ def test_an_async_actor_awaits_streams_and_is_cancelled():
     assert asyncio.run(collect()) == [0, 1, 2]
 
 
-def test_a_queued_call_can_be_cancelled(tmp_path):
+def test_a_queued_call_can_be_cancelled(backend, tmp_path):
     box = Box.remote()
     busy = box.run.remote(
         lambda: (tmp_path / "started").touch() or eventually((tmp_path / "gate").exists)
@@ -652,7 +652,8 @@ def test_a_queued_call_can_be_cancelled(tmp_path):
     (tmp_path / "gate").touch()
     with pytest.raises(exceptions.TaskCancelledError):
         get(queued)
-    assert get([busy, box.read.remote()]) == [None, []]
+    assert get(busy) is None
+    assert backend == "ray" or get(box.read.remote()) == []  # Ray may run it all the same.
 
 
 def test_a_parent_may_die_while_a_child_that_it_dropped_is_busy(tmp_path):

@@ -72,18 +72,28 @@ class _Pace:
         # Only once the channels are full does an emit wait for, and so measure, later stages.
         self._period = 4 + 32 * channels
         self._count, self._seconds = 0, 0.0
+        self._size_before, self._seconds_before = 1, 0.0
 
     def emit(self, head: Operator, records: list[Any]) -> None:
         began = time.monotonic()
         head.emit(records)
-        self._count, self._seconds = (
-            self._count + bool(records),
-            self._seconds + time.monotonic() - began,
-        )
+        self._count += bool(records)
+        self._seconds += time.monotonic() - began
         if self._count == self._period:
-            fitting = self.size * _SECONDS_PER_BATCH * self._count / max(self._seconds, 1e-9)
-            self.size = max(1, int(min(fitting, 4 * self.size, _MOST_RECORDS)))
+            self._resize(max(self._seconds / self._count, 1e-9))
             self._count, self._seconds = 0, 0.0
+
+    def _resize(self, seconds: float) -> None:
+        size, growth = self.size, self.size / self._size_before
+        fitting = size * _SECONDS_PER_BATCH / seconds
+        # On a cluster even one record may take too long, and only larger batches help. That shows
+        # as a time that hardly follows the size, so the size must keep moving.
+        if growth == 1:
+            fitting = max(fitting, 2)
+        elif math.log(seconds / self._seconds_before, growth) < 0.5:
+            fitting = 4 * size
+        self._size_before, self._seconds_before = size, seconds
+        self.size = max(1, size // 4, int(min(fitting, 4 * size, _MOST_RECORDS)))
 
 
 class Task:
@@ -159,10 +169,8 @@ class Task:
             head, lambda: iter(source.read(assignment.part, assignment.stage.parallelism, position))
         )
         number, interval = assignment.next_barrier, assignment.interval or math.inf
-        due, pace = (
-            time.monotonic() + interval,
-            _Pace(sum(len(one.channels) for one in self._exits)),
-        )
+        due = time.monotonic() + interval
+        pace = _Pace(sum(len(one.channels) for one in self._exits))
         while (batch := self._guarded(head, _next_batch, batches)) is not None:
             records, after = batch
             start = min(skip, len(records))
