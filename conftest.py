@@ -1,6 +1,7 @@
 """Settings and fixtures for every test."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from runfiles import Runfiles
 # Tests import ONNX Runtime themselves, and it reports to its maker unless this is set first.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
+# A shell's background jobs start with Ctrl-C ignored, and tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")

@@ -314,6 +314,15 @@ def test_divergence_leaves_the_last_good_weights():
     np.testing.assert_equal(state(trainer), after(ROLLOUT, normalize_reward=False))
 
 
+def test_an_ignored_signal_does_not_stop_a_run(request):
+    trainer = small(short_pendulum)
+    step = trainer._env.step
+    trainer._env.step = lambda *args: signal.raise_signal(signal.SIGINT) or step(*args)
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    assert trainer.train(2 * ROLLOUT).steps == 2 * ROLLOUT
+
+
 @pytest.mark.parametrize("during", ["sampling", "learning"])
 def test_ctrl_c_saves_a_run_that_goes_on_as_if_it_had_not_come(during, tmp_path):
     trainer = small(short_pendulum, out=tmp_path)
