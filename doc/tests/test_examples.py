@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from sitegen.public import ROOT, find_modules
 
+import rollick.runtime as rt
 from rollick.rl import load_config
 
 BLOCK = re.compile(r"^( *)```(python|yaml|sh)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
@@ -44,8 +45,12 @@ def run_page(page):
 
 
 @pytest.fixture(autouse=True)
-def empty_folder(tmp_path, monkeypatch):
+def fresh_start(tmp_path, monkeypatch):
+    """Each page is a program of its own: an empty folder, and no runtime but the one it starts."""
     monkeypatch.chdir(tmp_path)
+    rt.shutdown()
+    yield
+    rt.shutdown()
 
 
 @pytest.mark.parametrize(
