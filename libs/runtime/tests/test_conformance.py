@@ -33,6 +33,7 @@ def backend(request):
             rt.init(stack.enter_context(testing.ray_cluster(*nodes)).address)
             from ray import cloudpickle
         else:
+            rt.shutdown()  # A trainer in an earlier test may have started one.
             rt.init(num_cpus=2, num_gpus=2, resources={"arm": 1})
         # Workers cannot import a test file.
         cloudpickle.register_pickle_by_value(sys.modules[__name__])

@@ -18,6 +18,7 @@ from rollick.runtime import _backend, exceptions
 
 @pytest.fixture(autouse=True)
 def runtime():
+    rt.shutdown()  # A trainer in an earlier test may have started one.
     rt.init(num_cpus=2, num_gpus=0)
     yield
     rt.shutdown()

@@ -16,6 +16,7 @@ MIB = 1 << 20
 
 @pytest.fixture
 def runtime():
+    rt.shutdown()  # A trainer in an earlier test may have started one.
     rt.init(num_cpus=1, object_store_memory=10 * MIB)
     yield
     rt.shutdown()
