@@ -1,6 +1,5 @@
 """V-trace, and training on rollouts that are streamed."""
 
-import os
 import statistics
 import sys
 import time
@@ -13,7 +12,7 @@ import torch
 
 import rollick.runtime as rt
 from rollick.envs import EnvError, EnvFactory
-from rollick.envs.testing import Clock, Faulty
+from rollick.envs.testing import Clock, Faulty, Fragile
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import AsyncSampler, estimate_advantages, vtrace
 from rollick.rl.policy import Policy
@@ -116,23 +115,6 @@ def test_the_window_bounds_the_lag_which_is_reported_truly(window):
     assert all(reported == real for reported, real in found)
     # One more if the credit overtakes the weights that were offered just before it.
     assert statistics.median_low(real for _, real in found[5:]) in (window, window + 1)
-
-
-class Fragile(Clock):
-    """Does what a file that it finds says, once."""
-
-    def __init__(self, folder):
-        super().__init__(4)
-        self.folder = folder
-
-    def step(self, action):
-        for name, fail in {"crash": partial(os._exit, 1), "hang": partial(time.sleep, 600)}.items():
-            try:
-                (self.folder / name).unlink()
-            except FileNotFoundError:
-                continue
-            fail()
-        return super().step(action)
 
 
 def test_training_goes_on_past_a_worker_that_crashes_or_hangs_which_is_replaced(tmp_path, caplog):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from functools import partial
 
 import cloudpickle
@@ -13,7 +12,7 @@ import pytest
 
 import rollick.runtime as rt
 from rollick.envs import EnvError, EnvFactory, UsageError
-from rollick.envs.testing import Clock, Faulty
+from rollick.envs.testing import Clock, Faulty, Fragile
 from rollick.rl.evaluation import RolloutWorker, WorkerSet
 from rollick.rl.policy import Policy
 from rollick.rl.trainer import Trainer
@@ -33,26 +32,6 @@ def runtime():
 
 def state(trainer):
     return {name: one.numpy().copy() for name, one in trainer.algorithm.state_dict().items()}
-
-
-class Fragile(Clock):
-    """Crashes or hangs when it finds a file of that name, which it removes unless told to keep."""
-
-    def __init__(self, folder):
-        super().__init__(4)
-        self.folder = folder
-
-    def step(self, action):
-        for name, fail in {"crash": partial(os._exit, 1), "hang": partial(time.sleep, 600)}.items():
-            try:
-                (self.folder / name).unlink()
-            except FileNotFoundError:
-                continue
-            fail()
-        return os._exit(1) if (self.folder / "always").exists() else super().step(action)
-
-    def close(self):
-        (self.folder / f"closed {os.getpid()}").touch()
 
 
 def test_workers_see_the_envs_of_one_process_and_act_with_current_weights_and_statistics():

@@ -1,5 +1,8 @@
 """Tiny envs whose right answers can be worked out by hand, for testing learners."""
 
+import os
+import time
+from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
@@ -7,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 
-__all__ = ["Clock", "Faulty", "Target"]
+__all__ = ["Clock", "Faulty", "Fragile", "Target"]
 
 
 class Clock(gymnasium.Env[NDArray[np.float32], Any]):
@@ -110,3 +113,34 @@ class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
         if self._good_steps < 0:
             result[self._position] = self._value
         return tuple(result)
+
+
+class Fragile(Clock):
+    """A four-step :class:`Clock` whose process fails when told to, for testing recovery.
+
+    Args:
+        folder: Where it looks for files at each step. ``crash`` ends its process and ``hang``
+            stalls it, once each. ``always`` ends every process that steps a copy.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(4)
+        self.folder = folder
+
+    def step(self, action: Any) -> Any:
+        """Fail if a file says so, and otherwise step."""
+        for name in ("crash", "hang"):
+            try:
+                (self.folder / name).unlink()
+            except FileNotFoundError:
+                continue
+            if name == "crash":
+                os._exit(1)
+            time.sleep(600)
+        if (self.folder / "always").exists():
+            os._exit(1)
+        return super().step(action)
+
+    def close(self) -> None:
+        """Leave a file named ``closed`` and the process's id."""
+        (self.folder / f"closed {os.getpid()}").touch()
