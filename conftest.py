@@ -33,3 +33,12 @@ def data_file():
         return Path(found)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of real files written by Unity and RLlib, which are not part of the project."""
+    folder = os.environ.get("ROLLICK_TEST_DATA")
+    if not folder:
+        pytest.skip("ROLLICK_TEST_DATA is not set")
+    return Path(folder)

@@ -23,10 +23,15 @@ class Behavior:
     Attributes:
         observation_space: What one agent observes.
         action_space: What one agent may do.
+        agent_names: The names of the agents in one copy of the world, if they are fixed. The agent
+            with id ``i`` is then ``agent_names[i % n]``, in copy ``i // n``.
+        state_space: The space of the world's global state, if the env can give one.
     """
 
     observation_space: Space[Any]
     action_space: Space[Any]
+    agent_names: tuple[str, ...] = ()
+    state_space: Space[Any] | None = None
 
 
 @dataclass(slots=True)
@@ -38,8 +43,11 @@ class Decisions:
             small and not negative. An id is free for reuse once its agent has ended.
         obs: Observations.
         rewards: What each agent earned since it last acted. Ignored at its first decision.
-        masks: True where a discrete action is allowed. ``None`` allows all.
-        groups: The id of each agent's cooperating group. ``None`` if there are no groups.
+        masks: True where a discrete action is allowed, with the branches of the action space side
+            by side. ``None`` allows all.
+        groups: The id of each agent's cooperating group, or -1. ``None`` if there are no groups.
+        group_rewards: What each agent's group earned since the agent last acted.
+        world_states: The global state of each agent's world, if the env was asked for it.
     """
 
     agents: NDArray[np.int64]
@@ -47,6 +55,8 @@ class Decisions:
     rewards: NDArray[np.floating]
     masks: NDArray[np.bool_] | None = None
     groups: NDArray[np.int64] | None = None
+    group_rewards: NDArray[np.floating] | None = None
+    world_states: NDArray[Any] | None = None
 
 
 @dataclass(slots=True)
@@ -59,7 +69,9 @@ class Endings:
         rewards: What each agent earned since it last acted.
         truncated: True where the episode was cut short, false where it terminated.
         stats: Numbers that the env reports about these episodes, NaN where one has none.
-        groups: The id of each agent's cooperating group. ``None`` if there are no groups.
+        groups: As in :class:`Decisions`.
+        group_rewards: As in :class:`Decisions`.
+        world_states: As in :class:`Decisions`.
     """
 
     agents: NDArray[np.int64]
@@ -68,6 +80,8 @@ class Endings:
     truncated: NDArray[np.bool_]
     stats: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     groups: NDArray[np.int64] | None = None
+    group_rewards: NDArray[np.floating] | None = None
+    world_states: NDArray[Any] | None = None
 
 
 @dataclass(slots=True)
@@ -99,6 +113,8 @@ class BatchEnv(ABC):
         reward_threshold: The return at which the task counts as solved, if it states one.
         max_episode_steps: The env's own time limit, if it states one.
         render_fps: Frames a second at which :meth:`render` plays in real time.
+        reward_clip: The size to which learners usually clip this env's rewards, if they do.
+        gives_world_states: Set this to have behaviours with a ``state_space`` report their states.
     """
 
     name: str = "env"
@@ -107,6 +123,8 @@ class BatchEnv(ABC):
     reward_threshold: float | None = None
     max_episode_steps: int | None = None
     render_fps: float = 30
+    reward_clip: float | None = None
+    gives_world_states: bool = False
 
     @abstractmethod
     def reset(self, seed: int | None = None) -> Mapping[str, Steps]:
@@ -119,6 +137,10 @@ class BatchEnv(ABC):
     def render(self) -> NDArray[np.uint8]:
         """Return an RGB picture of the first world."""
         raise UsageError(f"{self.name} cannot draw itself.")
+
+    def take_metrics(self) -> Mapping[str, float]:
+        """Return the numbers that the env has reported about itself since the last call."""
+        return {}
 
     def close(self) -> None:  # noqa: B027 (optional to override)
         """Release whatever the env holds."""
