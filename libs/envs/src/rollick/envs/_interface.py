@@ -21,7 +21,7 @@ class Behavior:
     """The spaces that a set of agents share.
 
     Attributes:
-        observation_space: What one agent observes.
+        observation_space: What one agent observes, without its action mask.
         action_space: What one agent may do.
         agent_names: The names of the agents in one copy of the world, if they are fixed. The agent
             with id ``i`` is then ``agent_names[i % n]``, in copy ``i // n``.
@@ -41,7 +41,7 @@ class Decisions:
     Attributes:
         agents: Ids, unique among the behaviour's live agents. They index arrays, so keep them
             small and not negative. An id is free for reuse once its agent has ended.
-        obs: Observations.
+        obs: Observations, packed by a :class:`~rollick.envs.spaces.Layout`.
         rewards: What each agent earned since it last acted. Ignored at its first decision.
         masks: True where a discrete action is allowed, with the branches of the action space side
             by side. ``None`` allows all.
@@ -72,6 +72,8 @@ class Endings:
         groups: As in :class:`Decisions`.
         group_rewards: As in :class:`Decisions`.
         world_states: As in :class:`Decisions`.
+        masks: What the final observations would allow. A branch that the env left unknown, or in
+            which it allowed nothing, allows all.
     """
 
     agents: NDArray[np.int64]
@@ -82,6 +84,7 @@ class Endings:
     groups: NDArray[np.int64] | None = None
     group_rewards: NDArray[np.floating] | None = None
     world_states: NDArray[Any] | None = None
+    masks: NDArray[np.bool_] | None = None
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
-"""Tiny envs whose right answers can be worked out by hand, for testing learners."""
+"""Envs for testing returns, action spaces and failures."""
 
+import copy
 import os
 import time
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, Space
 from numpy.typing import NDArray
 
-__all__ = ["Clock", "Faulty", "Fragile", "Target"]
+from rollick.envs.spaces import Layout, split
 
 
 class Clock(gymnasium.Env[NDArray[np.float32], Any]):
@@ -58,13 +59,13 @@ class Target(gymnasium.Env[Any, Any]):
     It raises if an action is not in its space.
 
     Args:
-        action_space: A Box or Discrete space.
+        action_space: Any space of actions. The distances in its leaves add up.
         target: The best action. ``None`` makes it the observation, drawn from ``action_space``.
     """
 
     def __init__(self, action_space: Space[Any], target: Any = None) -> None:
         self.observation_space = self.action_space = action_space
-        self._target = target
+        self._target, self._layout = target, Layout(action_space)
         self._shown: Any = None
 
     def reset(
@@ -79,10 +80,14 @@ class Target(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Pay, and end the episode."""
-        if action not in self.action_space:
-            raise ValueError(f"{action!r} is not in {self.action_space}.")
+        check_action(self.action_space, action)
         best = self._shown if self._target is None else self._target
-        return self._shown, -float(np.abs(np.subtract(action, best)).sum()), True, False, {}
+        if self._layout.dtype.names is None:
+            pairs: Any = [(action, best)]
+        else:
+            pairs = split(self._layout.pack([action, best]))
+        distance = sum(np.abs(np.subtract(*pair, dtype=np.float64)).sum() for pair in pairs)
+        return copy.deepcopy(self._shown), -float(distance), True, False, {}
 
 
 class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -144,3 +149,9 @@ class Fragile(Clock):
     def close(self) -> None:
         """Leave a file named ``closed`` and the process's id."""
         (self.folder / f"closed {os.getpid()}").touch()
+
+
+def check_action(space: Space[Any], action: Any) -> None:
+    """Raise unless an action is in its space."""
+    if action not in space:
+        raise ValueError(f"{action!r} is not in {space}.")
