@@ -154,7 +154,7 @@ def test_numbers_in_the_last_info_become_stats(adapter):
         ("observation", 0.5, r"observation in shape \(\)"),
         ("observation", {"a": 1}, "as its observation"),
         ("reward", np.nan, r"NaN in its reward \(agent 1\)"),
-        ("reward", None, "NaN in its reward"),
+        ("reward", None, "None as its reward"),
         ("reward", [1, 2], r"reward in shape \(2,\)"),
     ],
 )

@@ -7,14 +7,23 @@ from typing import Any
 
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from rollick.envs._atari import AtariFrames
 from rollick.envs._errors import UsageError
-from rollick.envs._gymnasium import GymnasiumAdapter, StatsOnly, describe, layers
+from rollick.envs._gymnasium import GymnasiumAdapter
 from rollick.envs._interface import BatchEnv
 from rollick.envs._processes import choose_processes
 from rollick.envs._sharded import ShardedVectorEnv
 from rollick.envs._sources import EnvBuilder, EnvSource
 from rollick.envs._vector import VectorAdapter
+from rollick.envs._wrappers import Lean, describe, layers, translator_of
+from rollick.envs.spaces._kinds import MAX_ENTITIES
 
+_ATARI_WRAPPERS = {
+    "AtariPreprocessing",
+    "AtariWrapper",
+    "FrameStackObservation",
+    "MaxAndSkipObservation",
+}
 _NORMALIZERS = {"NormalizeObservation": "normalize_obs", "NormalizeReward": "normalize_reward"}
 
 
@@ -28,6 +37,7 @@ class EnvFactory:
             has such a parameter.
         kwargs: Keyword arguments for the env.
         wrappers: Functions from an env to a wrapped env, applied in order.
+        max_entities: The longest list that a Sequence space may hold.
 
     Raises:
         UsageError: If ``source`` names nothing.
@@ -38,7 +48,10 @@ class EnvFactory:
         source: EnvSource,
         kwargs: Mapping[str, Any] | None = None,
         wrappers: Sequence[Callable[[Any], Any]] = (),
+        *,
+        max_entities: int = MAX_ENTITIES,
     ) -> None:
+        self._max_entities = max_entities
         self._builder, self._kwargs = EnvBuilder(source, wrappers), dict(kwargs or {})
 
     def __call__(
@@ -63,24 +76,33 @@ class EnvFactory:
         make = partial(self._builder.build, kwargs)
         first = make()
         _check_keeps_no_statistics(first)
+        _check_is_preprocessed_once(first)
         if isinstance(first, BatchEnv):
             return first
         if isinstance(first, VectorEnv):
-            return VectorAdapter(first)
-        if processes != 1 and first.observation_space.shape is not None:
-            count = processes or choose_processes(make, num_envs)
-            if count > 1:
-                return _in_processes(first, make, num_envs, count)
-        return GymnasiumAdapter([first, *(make() for _ in range(num_envs - 1))])
+            return VectorAdapter(first, self._max_entities)
+        count = min(processes or choose_processes(make, num_envs), num_envs)
+        if count > 1:
+            return self._in_processes(first, make, num_envs, count)
+        envs = [first, *(make() for _ in range(num_envs - 1))]
+        return GymnasiumAdapter(envs, self._max_entities)
+
+    def _in_processes(self, first: Any, make: Callable[[], Any], size: int, count: int) -> BatchEnv:
+        translator = translator_of(first, self._max_entities)
+        lean, mode = partial(Lean, translator=translator), AutoresetMode.SAME_STEP
+        vector = ShardedVectorEnv(lean(first), lambda: lean(make()), size, count, mode, packs=True)
+        adapter = VectorAdapter(vector)
+        describe(adapter, first, translator)
+        return adapter
 
 
-def _in_processes(first: Any, make: Callable[[], Any], num_envs: int, processes: int) -> BatchEnv:
-    mode = AutoresetMode.SAME_STEP
-    adapter = VectorAdapter(
-        ShardedVectorEnv(StatsOnly(first), lambda: StatsOnly(make()), num_envs, processes, mode)
-    )
-    describe(adapter, first, first.observation_space, first.action_space)
-    return adapter
+def _check_is_preprocessed_once(env: Any) -> None:
+    names = [type(layer).__name__ for layer in layers(env)]
+    if AtariFrames.__name__ in names and (again := _ATARI_WRAPPERS.intersection(names)):
+        raise UsageError(
+            f"Atari games are preprocessed already. Remove the wrapper {min(again)}, "
+            "or give the env the argument preprocess=false."
+        )
 
 
 def _check_keeps_no_statistics(env: Any) -> None:

@@ -16,7 +16,13 @@ import gymnasium
 from rollick.envs._errors import UsageError, did_you_mean
 
 _FILE_MODULE = "_rollick_file_"
-_EXTRA_BY_PACKAGE = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
+_EXTRA_BY_PACKAGE = {
+    "box2d": "box2d",
+    "mujoco": "mujoco",
+    "pygame": "video",
+    "ale_py": "atari",
+    "pettingzoo": "pettingzoo",
+}
 
 
 def import_object(path: str) -> Any:
@@ -90,6 +96,9 @@ def import_source(source: str) -> ModuleType:
             raise UsageError(f"'{source}' is neither a module's name nor a .py file.")
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
+        if error.name in _EXTRA_BY_PACKAGE:
+            extra = _EXTRA_BY_PACKAGE[error.name]
+            raise _missing_extra(f"{error.name} is not installed.", extra) from None
         raise UsageError(f"Cannot import {source}: {error}.") from error
 
 

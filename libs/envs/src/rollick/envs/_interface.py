@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,8 @@ from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from rollick.envs._errors import UsageError
+from rollick.envs.spaces import Layout
+from rollick.envs.spaces._masks import MaskForm
 
 # The name of the only behaviour in a single-agent env.
 SOLE_BEHAVIOR = "default"
@@ -32,6 +35,25 @@ class Behavior:
     action_space: Space[Any]
     agent_names: tuple[str, ...] = ()
     state_space: Space[Any] | None = None
+
+    @cached_property
+    def observation_layout(self) -> Layout:
+        """How observations lie in an array."""
+        return Layout(self.observation_space)
+
+    @cached_property
+    def action_layout(self) -> Layout:
+        """How actions lie in an array."""
+        return Layout(self.action_space)
+
+    @cached_property
+    def state_layout(self) -> Layout | None:
+        """How the world's states lie in an array, if it has them."""
+        return None if self.state_space is None else Layout(self.state_space)
+
+    @cached_property
+    def _mask_form(self) -> MaskForm:
+        return MaskForm(self.action_space)
 
 
 @dataclass(slots=True)

@@ -2,26 +2,19 @@
 
 import copy
 import mmap
-import pickle
-import random
-import socket
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from gymnasium import Env
-from gymnasium.spaces import Space
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from rollick.envs._gymnasium import name_of
 from rollick.envs._infos import Infos, pack_infos
-from rollick.envs._validation import stack, stack_rewards
-from rollick.runtime.exceptions import RayTaskError
-from rollick.runtime.process import Channel
+from rollick.envs._translator import blame, stack_rewards
+from rollick.envs._wrappers import name_of
+from rollick.envs.spaces import Layout
+from rollick.envs.spaces._columns import MisfitError
 
 _ALIGNMENT = 64
 
@@ -30,16 +23,14 @@ class Results:
     """Rows of the arrays that a step fills, laid out in one buffer that processes can share.
 
     Args:
-        space: One sub-env's observation space.
+        layout: That of one sub-env's observations.
         count: How many sub-envs there are in all.
         buffer: Where the arrays lie. Without one, only :attr:`size` is of use.
         rows: The rows to give.
     """
 
-    def __init__(
-        self, space: Space[Any], count: int, buffer: Any, rows: slice = slice(None)
-    ) -> None:
-        self.size = 0
+    def __init__(self, layout: Layout, count: int, buffer: Any, rows: slice = slice(None)) -> None:
+        self.layout, self.size = layout, 0
 
         def allocate(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
             array: NDArray[Any] = np.ndarray(
@@ -48,7 +39,7 @@ class Results:
             self.size += array.nbytes + -array.nbytes % _ALIGNMENT
             return array[rows]
 
-        self.obs: Any = create_empty_array(space, count, allocate)
+        self.obs = allocate((count, *layout.shape), layout.dtype)
         self.rewards = allocate((count,), np.float64)
         self.terminated, self.truncated = allocate((count,), bool), allocate((count,), bool)
 
@@ -60,7 +51,7 @@ class Shard:
         self, envs: Sequence[Env[Any, Any]], results: Results, mode: AutoresetMode
     ) -> None:
         self.name, self.envs = name_of(envs[0]), envs
-        self._results, self._mode, self._space = results, mode, envs[0].observation_space
+        self._results, self._mode = results, mode
         self._obs: list[Any] = [None] * len(envs)
         self._ended = [False] * len(envs)
 
@@ -88,7 +79,7 @@ class Shard:
             ]
         observed, earned, terminated, truncated, infos = zip(*steps, strict=True)
         results, self._obs = self._results, list(observed)
-        results.rewards[:] = stack_rewards(self, earned)
+        results.rewards[:] = stack_rewards(self.name, earned)
         results.terminated[:], results.truncated[:] = terminated, truncated
         self._ended = (results.terminated | results.truncated).tolist()
         if self._mode is AutoresetMode.SAME_STEP and True in self._ended:
@@ -121,43 +112,19 @@ class Shard:
         return final | first_info
 
     def _write_obs(self) -> None:
-        rows = self._results.obs
-        if type(rows) is np.ndarray:
-            rows[:] = stack(self, "observation", self._obs, rows.shape[1:], rows.dtype)
-        else:
-            concatenate(self._space, self._obs, rows)
+        try:
+            self._results.obs[:] = self._results.layout.pack(self._obs)
+        except MisfitError as error:
+            raise blame(self.name, "observation", error) from None
 
 
-def serve(connection: socket.socket, file: int, size: int) -> None:
-    """In a child: build a shard, then call its methods as the parent asks, until it hangs up."""
-    channel, shard, done = Channel(connection), None, 0
-    with suppress(EOFError):
-        while True:
-            number, method, arguments = channel.receive()
-            if number == done:  # Sent twice, around a Ctrl-C.
-                continue
-            done = number
-            try:
-                if method != "step":
-                    arguments = pickle.loads(arguments)
-                if shard is None:
-                    shard, answer = _build(mmap.mmap(file, size), *arguments), None
-                else:
-                    answer = getattr(shard, method)(*arguments)
-                channel.send(
-                    (number, True, answer if method == "step" else cloudpickle.dumps(answer))
-                )
-            except Exception as error:
-                channel.send((number, False, RayTaskError.from_exception("A sub-env", error)))
-
-
-def _build(
-    buffer: Any, make: Callable[[], Any], count: int, rows: slice, mode: AutoresetMode, seed: int
+def build_shard(
+    make: Callable[[], Any], count: int, rows: slice, mode: AutoresetMode, size: int, file: int
 ) -> Shard:
-    random.seed(seed)
-    np.random.seed(seed)  # noqa: NPY002
+    """In a child: build the sub-envs in ``rows``, which write to the shared ``file``."""
     envs = [make() for _ in range(count)[rows]]
-    return Shard(envs, Results(envs[0].observation_space, count, buffer, rows), mode)
+    layout = Layout(envs[0].observation_space)
+    return Shard(envs, Results(layout, count, mmap.mmap(file, size), rows), mode)
 
 
 def _first_step(env: Env[Any, Any]) -> tuple[Any, ...]:

@@ -1,62 +1,23 @@
 """A vector env whose sub-envs are shared out among processes, this one included."""
 
-import copy
 import mmap
 import os
-import pickle
-import zlib
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
-from rollick.envs._errors import EnvError, UsageError
+from rollick.envs._children import Child, share_out
+from rollick.envs._errors import UsageError
 from rollick.envs._infos import merge_infos
-from rollick.envs._shard import Results, Shard, serve
-from rollick.runtime.process import Channel, shared_file, start_python
-
-_SECONDS_TO_CLOSE = 5
-
-
-class _Child:
-    """A shard in another process."""
-
-    def __init__(self, file: int, size: int) -> None:
-        self.process, connection = start_python(
-            serve, size, files=[file], environment={"OMP_NUM_THREADS": "1"}
-        )
-        # Requests are numbered, so that one cut off by Ctrl-C cannot pass for the next.
-        self._channel, self._asked, self._answered = Channel(connection), 0, 0
-
-    def ask(self, method: str, *arguments: Any) -> None:
-        self._asked += 1
-        packed = arguments if method == "step" else cloudpickle.dumps(arguments)
-        self._channel.send((self._asked, method, packed))
-
-    def answer(self, method: str, name: str) -> Any:
-        """Return the answer to the last request."""
-        try:
-            while self._answered != self._asked:
-                self._answered, succeeded, answer = self._channel.receive()
-        except EOFError:
-            status = self.process.wait(1)
-            raise EnvError(f"A process that stepped {name} has died ({status=}).") from None
-        if not succeeded:
-            raise answer.cause if isinstance(answer.cause, EnvError | UsageError) else answer
-        return answer if method == "step" else pickle.loads(answer)
-
-    def close(self) -> None:
-        if self._answered == self._asked:
-            self.ask("close")
-            self._channel.close()
-            self.process.wait(_SECONDS_TO_CLOSE)
-        self._channel.close()
-        self.process.stop()
+from rollick.envs._shard import Results, Shard, build_shard
+from rollick.envs._wrappers import name_of
+from rollick.envs.spaces import Layout
+from rollick.runtime.process import shared_file
 
 
 class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
@@ -64,6 +25,7 @@ class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
 
     Attributes:
         processes: How many processes step the sub-envs, this one included.
+        packs: Whether it serves an adapter, with observations packed and masks in the infos.
     """
 
     def __init__(
@@ -73,6 +35,8 @@ class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
         count: int,
         processes: int,
         mode: AutoresetMode,
+        *,
+        packs: bool = False,
     ) -> None:
         self.num_envs, self.processes, self.autoreset_mode = count, processes, mode
         self.spec, self.render_mode = first.spec, first.render_mode
@@ -81,22 +45,20 @@ class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = first.action_space
         self.observation_space = batch_space(space, count)
         self.action_space = batch_space(first.action_space, count)
-        # Rounded up, so that this process, which starts on its share soonest, gets any extra env.
-        bounds = [-(-count * index // processes) for index in range(processes + 1)]
-        self._rows = [slice(*pair) for pair in pairwise(bounds)]
+        self._rows, self._layout, self.packs = share_out(count, processes), Layout(space), packs
 
-        size, self._children = Results(space, count, None).size, list[_Child]()
+        size, self._children = Results(self._layout, count, None).size, list[Child]()
         file = shared_file(size)
         try:
-            buffer = mmap.mmap(file, size)
+            buffer, ours = mmap.mmap(file, size), self._rows[0]
             for rows in self._rows[1:]:
-                self._children.append(_Child(file, size))
-                self._children[-1].ask("build", make, count, rows, mode, _global_seed(rows))
-            envs = [first, *(make() for _ in range(1, bounds[1]))]
-            self._shard = Shard(envs, Results(space, count, buffer, self._rows[0]), mode)
-            self._results = Results(space, count, buffer)
+                build = partial(build_shard, make, count, rows, mode, size)
+                self._children.append(Child(name_of(first), build, rows, [file]))
+            envs = [first, *(make() for _ in range(1, ours.stop))]
+            self._shard = Shard(envs, Results(self._layout, count, buffer, ours), mode)
+            self._results = Results(self._layout, count, buffer)
             for child in self._children:
-                child.answer("build", self._shard.name)
+                child.answer()
         except BaseException:
             for child in self._children:
                 child.process.stop()
@@ -173,18 +135,13 @@ class ShardedVectorEnv(VectorEnv[Any, Any, Any]):
         for child, theirs in zip(self._children, arguments[1:], strict=True):
             child.ask(method, *theirs)
         ours = getattr(self._shard, method)(*arguments[0])
-        return [ours, *[child.answer(method, self._shard.name) for child in self._children]]
+        return [ours, *[child.answer() for child in self._children]]
 
     def _observations(self) -> Any:
-        obs = self._results.obs
-        return obs.copy() if type(obs) is np.ndarray else copy.deepcopy(obs)
+        obs = self._results.obs.copy()
+        return obs if self.packs else self._layout.unpack_batch(obs)
 
     def _one_each(self, what: str, values: Any) -> Any:
         if len(values) != self.num_envs:
             raise UsageError(f"{what} has {len(values)} items, but there are {self.num_envs} envs.")
         return values
-
-
-def _global_seed(rows: slice) -> int:
-    """Return a seed for a child's global generators that follows from ours, without moving them."""
-    return zlib.crc32(pickle.dumps((np.random.get_state(), rows.start)))  # noqa: NPY002

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from rollick.envs._atari import is_atari, make_atari
 from rollick.envs._errors import UsageError, did_you_mean
 from rollick.envs._imports import (
     explain_missing_packages,
@@ -93,12 +95,16 @@ def _find(name: str) -> Callable[..., Any]:
 
 def _find_registered(env_id: str) -> Callable[..., Any]:
     known = gymnasium.registry
+    if env_id not in known and (
+        env_id.startswith("ALE/") or "NoFrameskip" in env_id or find_spec("ale_py")
+    ):
+        import_extra("ale_py", "atari")  # It registers its games.
     versions = [spec for spec in known.values() if spec.id.rpartition("-v")[0] == env_id]
     spec = known.get(env_id) or max(versions, key=lambda one: one.version or 0, default=None)
     if spec is None:
         raise UsageError(f"Unknown env '{env_id}'.{did_you_mean(env_id, known)}")
     # The spec, not the id, which another process might not have registered.
-    return partial(gymnasium.make, spec)
+    return partial(make_atari if is_atari(spec) else gymnasium.make, spec)
 
 
 def _find_envpool(task: str) -> Callable[..., Any]:

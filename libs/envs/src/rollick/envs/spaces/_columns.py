@@ -35,6 +35,11 @@ def wrong_shape(found: Any, wanted: Any, path: str = "") -> MisfitError:
     return MisfitError("", f" in shape {found}; it should be {wanted}", path)
 
 
+def missing_key(key: Any) -> MisfitError:
+    """Return the error for a dict that lacks a key."""
+    return MisfitError("", f" without the key {key!r}")
+
+
 def stack(rows: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return rows of ``shape`` as an array of ``dtype``. One that is so already is not copied."""
     try:

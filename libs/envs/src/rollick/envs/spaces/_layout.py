@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from numpy.typing import NDArray
 
 from rollick.envs._errors import UsageError
-from rollick.envs.spaces._columns import MisfitError, stack
+from rollick.envs.spaces._columns import MisfitError, missing_key, stack
 from rollick.envs.spaces._kinds import MAX_ENTITIES, Entities, parts, walk
 
 
@@ -250,7 +250,7 @@ def _columns(space: Space[Any], members: Any) -> list[Any]:
         except MisfitError as error:
             raise error.within(str(key)) from None
         except (LookupError, TypeError):
-            raise MisfitError("", f" without the key {key!r}") from None
+            raise missing_key(key) from None
     return columns
 
 

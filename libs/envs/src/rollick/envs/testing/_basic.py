@@ -3,12 +3,13 @@
 import copy
 import os
 import time
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete, Space
+from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 from numpy.typing import NDArray
 
 from rollick.envs.spaces import Layout, split
@@ -65,7 +66,7 @@ class Target(gymnasium.Env[Any, Any]):
 
     def __init__(self, action_space: Space[Any], target: Any = None) -> None:
         self.observation_space = self.action_space = action_space
-        self._target, self._layout = target, Layout(action_space)
+        self._target = target
         self._shown: Any = None
 
     def reset(
@@ -82,12 +83,15 @@ class Target(gymnasium.Env[Any, Any]):
         """Pay, and end the episode."""
         check_action(self.action_space, action)
         best = self._shown if self._target is None else self._target
-        if self._layout.dtype.names is None:
-            pairs: Any = [(action, best)]
-        else:
+        pairs: Any = [(action, best)]
+        if isinstance(self.action_space, Dict | Tuple):
             pairs = split(self._layout.pack([action, best]))
         distance = sum(np.abs(np.subtract(*pair, dtype=np.float64)).sum() for pair in pairs)
         return copy.deepcopy(self._shown), -float(distance), True, False, {}
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.action_space)
 
 
 class Faulty(gymnasium.Wrapper[Any, Any, Any, Any]):
