@@ -53,7 +53,10 @@ def import_path(target: Any) -> str:
     module = getattr(target, "__module__", type(target).__module__)
     if module.startswith(_FILE_MODULE):
         return f"{sys.modules[module].__file__}:{name}"
-    return f"{module}:{name}"
+    # A private module may be renamed, so prefer the package that exports the name.
+    package = module.partition("._")[0]
+    exported = getattr(sys.modules.get(package), name, None) is target
+    return f"{package if exported else module}:{name}"
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

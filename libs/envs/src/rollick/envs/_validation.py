@@ -64,6 +64,13 @@ def _check_rewards(
 def _check_packed(
     env: BatchEnv, rows: Decisions | Endings, array: NDArray[Any], layout: Layout, field: str
 ) -> None:
+    # The short way, for a single Box of floats.
+    if (
+        array.dtype.kind == layout.dtype.kind == "f"
+        and array.shape == rows.agents.shape + layout.shape
+        and np.count_nonzero(np.isfinite(array)) == array.size
+    ):
+        return
     leaves = split(array)
     if array.dtype.names != layout.dtype.names or len(leaves) != len(layout.leaves):
         raise EnvError(f"{env.name} returned its {field} as {array.dtype}, not {layout.dtype}.")
