@@ -95,6 +95,14 @@ def ray(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def protos(session: nox.Session) -> None:
+    """Compile Unity's messages, after a change to their .proto files."""
+    session.chdir("libs/envs/src/rollick/envs/unity/_protos")
+    protoc = ("python", "-m", "grpc_tools.protoc", "-I.", "--include_imports")
+    session.run(*protoc, "-ocompiled.binpb", "views.proto")
+
+
+@nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """Install the peers, and time them beside Rollick. Arguments after `--` choose workloads."""
     session.run("python", "-m", "benchmarks", *session.posargs)

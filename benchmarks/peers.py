@@ -1,6 +1,7 @@
 """The peers, each installed in a virtual environment of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -31,9 +32,21 @@ SHARED = {
 # These two pin their own Gymnasium.
 SHARED |= dict.fromkeys(["RLlib", "Sample Factory"], ("torch", "mujoco", "imageio"))
 
+# ML-Agents runs only on Python 3.10 with old libraries, which conda-forge supplies. Its own pins
+# on Python's patch level and on NumPy cannot be met, so its dependencies are listed here.
+_MLAGENTS_CONDA = ["python=3.10", "pytorch=*=cpu*", "numpy=1.23", "pip", "setuptools<70"]
+_MLAGENTS = ["mlagents==1.1.0", "mlagents-envs==1.1.0"]
+_MLAGENTS_NEEDS = [
+    *("numpy<1.24", "protobuf<3.21", "grpcio==1.48.2", "Pillow", "pyyaml", "cloudpickle"),
+    *("filelock", "h5py", "tensorboard<2.17", "six", "attrs", "cattrs<1.7", "onnx==1.15.0"),
+    "huggingface_hub",
+]
+
 
 def python_for(side: str) -> str:
     """Return the interpreter for Rollick or a peer, installing the peer if need be."""
+    if side == "ML-Agents":
+        return _python_for_mlagents()
     if side not in REQUIREMENTS:
         return sys.executable
     wanted = [
@@ -46,5 +59,24 @@ def python_for(side: str) -> str:
         print(f"Installing {side} into {home}", file=sys.stderr)
         venv.create(home, clear=True, with_pip=True, symlinks=os.name != "nt")
         subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        stamp.write_text("\n".join(wanted))
+    return str(python)
+
+
+def _python_for_mlagents() -> str:
+    home = HOME / "ml-agents"
+    python, stamp = home / "bin" / "python", home / "installed"
+    wanted = [*_MLAGENTS_CONDA, *_MLAGENTS, *_MLAGENTS_NEEDS]
+    if not stamp.exists() or stamp.read_text().split() != wanted:
+        if not (micromamba := shutil.which("micromamba") or os.environ.get("MAMBA_EXE")):
+            sys.exit("Installing ML-Agents takes micromamba: https://mamba.readthedocs.io")
+        print(f"Installing ML-Agents into {home}", file=sys.stderr)
+        shutil.rmtree(home, ignore_errors=True)
+        create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(home)]
+        channel = ["--override-channels", "--channel=conda-forge"]
+        subprocess.run([*create, *channel, *_MLAGENTS_CONDA], check=True, stdout=sys.stderr)
+        pip = [str(python), "-I", "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, "--ignore-requires-python", "--no-deps", *_MLAGENTS], check=True)
+        subprocess.run([*pip, "--no-warn-conflicts", *_MLAGENTS_NEEDS], check=True)
         stamp.write_text("\n".join(wanted))
     return str(python)

@@ -1,0 +1,57 @@
+"""The Unity bridge: ML-Agents' protocol, under the names that ``mlagents_envs`` uses."""
+
+from rollick.envs.unity._errors import (
+    UnityActionException,
+    UnityCommunicationException,
+    UnityCommunicatorStoppedException,
+    UnityCrashException,
+    UnityEnvironmentException,
+    UnityException,
+    UnityGymException,
+    UnityLaunchException,
+    UnityObservationException,
+    UnityPolicyException,
+    UnitySideChannelException,
+    UnityTimeOutException,
+    UnityVersionException,
+    UnityWorkerInUseException,
+)
+from rollick.envs.unity._sensors import PixelOrder
+from rollick.envs.unity._specs import (
+    ActionSpec,
+    ActionTuple,
+    AgentId,
+    BehaviorName,
+    BehaviorSpec,
+    DimensionProperty,
+    GroupId,
+    ObservationSpec,
+    ObservationType,
+)
+
+__all__ = [
+    "ActionSpec",
+    "ActionTuple",
+    "AgentId",
+    "BehaviorName",
+    "BehaviorSpec",
+    "DimensionProperty",
+    "GroupId",
+    "ObservationSpec",
+    "ObservationType",
+    "PixelOrder",
+    "UnityActionException",
+    "UnityCommunicationException",
+    "UnityCommunicatorStoppedException",
+    "UnityCrashException",
+    "UnityEnvironmentException",
+    "UnityException",
+    "UnityGymException",
+    "UnityLaunchException",
+    "UnityObservationException",
+    "UnityPolicyException",
+    "UnitySideChannelException",
+    "UnityTimeOutException",
+    "UnityVersionException",
+    "UnityWorkerInUseException",
+]
