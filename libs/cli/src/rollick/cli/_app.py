@@ -32,6 +32,11 @@ class _Which(StrEnum):
     best = "best"
 
 
+class _Axis(StrEnum):
+    steps = "steps"
+    seconds = "seconds"
+
+
 _Run = Annotated[Path, Argument(metavar="RUN", help="A run folder or a checkpoint file.")]
 _Checkpoint = Annotated[_Which, Option(help="Which of the run's checkpoints.")]
 _Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
@@ -65,6 +70,14 @@ def train(
         float | None, Option(metavar="R", help="Stop once the last 20 episodes average R.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="S", help="Makes the run repeatable.")] = None,
+    seeds: Annotated[
+        str | None,
+        Option(metavar="LIST", help="Train several seeds, as in 0-4 or 0,3,7, each in RUN/seed-N."),
+    ] = None,
+    parallel: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="How many seeds train at once.  [default: one a core]"),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="RUN", help="The run folder.  [default: runs/ENV-NUMBER]")
     ] = None,
@@ -81,7 +94,9 @@ def train(
     """Train an agent."""
     flags = {"algo": algo, "steps": steps, "stop_return": stop_return, "seed": seed}
     with reporting(as_json) as report:
-        _load("_train").train(env, flags, settings or [], out, resume, address, report)
+        _load("_train").train(
+            env, flags, settings or [], out, resume, address, report, seeds=seeds, parallel=parallel
+        )
 
 
 @app.command("eval")
@@ -126,6 +141,20 @@ def export(
         _load("_inspect").export(
             run, checkpoint.value, settings or [], out, report, opset=opset, explore=explore
         )
+
+
+@app.command()
+def plot(
+    runs: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Run folders, or folders of runs or seeds.")
+    ],
+    metric: Annotated[str, Option(metavar="NAME", help="Any logged metric.")] = "return_mean",
+    x: Annotated[_Axis, Option("--x", help="What runs along the bottom.")] = _Axis.steps,
+    out: Annotated[Path, Option(metavar="FILE", help="The PNG to write.")] = Path("comparison.png"),
+) -> None:
+    """Compare runs in one picture, with bands across seeds."""
+    with reporting() as report:
+        _load("_experiment").plot(runs, out, metric, x.value, report)
 
 
 @app.command()

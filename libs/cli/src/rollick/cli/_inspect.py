@@ -13,7 +13,7 @@ from rollick.rl import ModelConfig, Policy, Trainer, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.evaluation import copies_for, evaluate, record_video
 from rollick.rl.policy import export_onnx
-from rollick.rl.trainer import merge_settings, seed_globals, to_yaml
+from rollick.rl.trainer import ExperimentFolder, merge_settings, seed_globals, to_yaml
 
 
 def score(
@@ -28,7 +28,7 @@ def score(
     explore: bool,
 ) -> None:
     """Play episodes with a run's policy in a run's env, and print how they went."""
-    checkpoint = Checkpoint.read(run, which)
+    checkpoint = _read(run, which)
     config = load_config(checkpoint.description["config"], *parse_settings(pairs))
     policy, make_env = _load_policy(checkpoint, pairs), config.env_factory()
     options: dict[str, Any] = {"seed": seed, "explore": explore, "max_steps": config.eval_max_steps}
@@ -66,7 +66,7 @@ def export(
     """Write a run's policy as ONNX."""
     if out.exists() and out.suffix.lower() != ".onnx":
         raise UsageError(f"{out} exists and is not an ONNX model, so it is left as it is.")
-    export_onnx(_load_policy(Checkpoint.read(run, which), pairs), out, **options)
+    export_onnx(_load_policy(_read(run, which), pairs), out, **options)
     report.say(f"Wrote {out}")
 
 
@@ -76,6 +76,13 @@ def check(source: str, pairs: Sequence[str], report: Report) -> None:
     with redirect_stdout(sys.stderr), Trainer(config) as trainer:
         resolved = trainer.config.to_plain() | {"seed": config.seed}
     report.say(to_yaml(resolved).rstrip())
+
+
+def _read(run: Path, which: Which) -> Checkpoint:
+    if (experiment := ExperimentFolder(run)).exists():
+        first = experiment.run_of(min(experiment.read()[0], default=0))
+        raise UsageError(f"{run} holds several seeds. Name one of them, such as {first}.")
+    return Checkpoint.read(run, which)
 
 
 def _load_policy(checkpoint: Checkpoint, pairs: Sequence[str]) -> Policy:

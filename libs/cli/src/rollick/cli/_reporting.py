@@ -54,8 +54,9 @@ def reporting(as_json: bool = False) -> Iterator[Report]:
     except Exception as error:
         from rollick.envs import EnvError, UsageError
         from rollick.rl.execution import DivergedError
+        from rollick.rl.trainer import SeedError
 
-        if not isinstance(error, UsageError | EnvError | DivergedError):
+        if not isinstance(error, UsageError | EnvError | DivergedError | SeedError):
             raise
         print(f"Error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import rollick.runtime as rt
-from rollick.cli._display import show_progress
-from rollick.cli._flags import parse_settings
+from rollick.cli._display import show_progress, summary_of
+from rollick.cli._experiment import train_experiment
+from rollick.cli._flags import parse_seeds, parse_settings, quoted
 from rollick.cli._reporting import Report
 from rollick.envs import UsageError, import_extra
 from rollick.rl import Config, Trainer, TrainResult, load_config
 from rollick.rl.checkpoint import Checkpoint
-from rollick.rl.trainer import merge_settings
+from rollick.rl.trainer import ExperimentFolder, merge_settings
 
 _RUNS = Path("runs")
 
@@ -26,6 +27,9 @@ def train(
     resume: bool,
     address: str | None,
     report: Report,
+    *,
+    seeds: str | None,
+    parallel: int | None,
 ) -> None:
     """Train, show progress, and say how it ended."""
     if source is None and not (resume and out):
@@ -38,6 +42,17 @@ def train(
     out = out or _default_folder(str(load_config(settings).env), resume)
     if resume and source and not any("env" in override for override in overrides):
         _check_same_env(out, settings.get("env"))
+
+    if seeds is not None or ExperimentFolder(out).exists():
+        if address is not None:
+            raise UsageError("Seeds train on this machine, so --address goes with one --seed only.")
+        if "seed" in merge_settings(*overrides, given):
+            raise UsageError(f"{out} is for several seeds. Name them with --seeds, not --seed.")
+        chosen = None if seeds is None else parse_seeds(seeds)
+        train_experiment(settings, chosen, parallel, out, resume, report)
+        return
+    if parallel is not None:
+        raise UsageError("--parallel says how many seeds train at once, so it needs --seeds.")
 
     if address is not None:
         saved = Checkpoint.read(out).description["config"] if resume else {}
@@ -86,7 +101,10 @@ def _join_cluster(address: str, config: Config) -> int:
 
 
 def _check_same_env(run: Path, env: Any) -> None:
-    saved = Checkpoint.read(run).description["config"]["env"]
+    if (experiment := ExperimentFolder(run)).exists():
+        saved = experiment.read()[1].get("env")
+    else:
+        saved = Checkpoint.read(run).description["config"]["env"]
     if env is not None and load_config({"env": env}).env != saved:
         raise UsageError(
             f"{run} was trained on {saved}. If you mean to continue it on {env}, "
@@ -102,14 +120,8 @@ def _conclude(result: TrainResult, start: int, out: Path, report: Report) -> Non
             "The run has reached its target return. To go on, give --steps or --stop-return."
         )
     else:
-        ending = {"steps": "Finished", "return": "Reached the target return"}
-        scores = {"return": result.return_mean, "best evaluation": result.best_eval_return}
-        shown = [f"{name} {score:,.1f}" for name, score in scores.items() if score is not None]
-        report.say(
-            f"{ending.get(result.reason or '', 'Stopped')} after {result.steps:,} steps and "
-            f"{result.seconds:,.1f} s" + (f": {', '.join(shown)}." if shown else ".")
-        )
-    folder = f'"{out}"' if " " in str(out) else out
+        report.say(summary_of(result))
+    folder = quoted(out)
     stopped = result.reason not in ("steps", "return")
     report.say(
         f"Continue with: rollick train --out {folder} --resume"

@@ -12,9 +12,16 @@ from typing import Any, Self
 
 from rollick.runtime import _reaper
 from rollick.runtime._channel import Channel
-from rollick.runtime._platform import count_cpus, nameless_file, reserve
+from rollick.runtime._platform import count_cpus, interrupt_main_thread, nameless_file, reserve
 
-__all__ = ["Channel", "Process", "count_cpus", "shared_file", "start_python"]
+__all__ = [
+    "Channel",
+    "Process",
+    "count_cpus",
+    "interrupt_main_thread",
+    "shared_file",
+    "start_python",
+]
 
 # The first thing that a Python child does is to take on its parent's import path.
 _BOOTSTRAP = (
