@@ -1,5 +1,6 @@
 """A race between Rollick and its peers, and the table that reports it."""
 
+import math
 import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -46,8 +47,24 @@ def rate_of(name: str, unit: str = "steps/s") -> Figure:
 
 
 @dataclass(frozen=True)
+class Work:
+    """The gradient steps that a side must take for each step, and the sides, if not all."""
+
+    gradient_steps: float
+    tolerance: float = 1e-9
+    of: Sequence[str] | None = None
+
+    def check(self, side: str, run: Run) -> None:
+        """Refuse a run that did more or less."""
+        if self.of is None or side in self.of:
+            done, due = run.result["gradient_steps"], run.result["steps"] * self.gradient_steps
+            if not math.isclose(done, due, rel_tol=self.tolerance):
+                raise RuntimeError(f"{side} took {done:,} gradient steps, not {due:,.0f}.")
+
+
+@dataclass(frozen=True)
 class Race:
-    """One workload. Sides whose names start with Rollick are ours, and the rest are peers.
+    """One workload. Sides named Rollick... are ours, Bare... are limits, and the rest are peers.
 
     The first figure decides which setup is a side's best.
     """
@@ -55,6 +72,7 @@ class Race:
     name: str
     sides: Mapping[str, Sequence[Setup]]
     figures: Sequence[Figure]
+    work: Work | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +93,8 @@ def run_race(race: Race, repeats: int) -> list[Result]:
         found = measure([*setup.launcher, python_for(side), *arguments], setup.environment)
         note = f"{main.name}, {side}, {setup.label}: {_number(main.of(found))} {main.unit}"
         print(note, file=sys.stderr)
+        if race.work is not None:
+            race.work.check(side, found)
         return found
 
     def best_setup(side: str) -> Setup:
@@ -103,7 +123,7 @@ def _rows(figure: Figure, results: Sequence[Result]) -> Iterator[list[str]]:
     numbers = {one.side: [figure.of(run) for run in one.runs] for one in results}
     speeds = {side: figure.speed(statistics.median(found)) for side, found in numbers.items()}
     fastest = max(
-        (one for side, one in speeds.items() if not side.startswith("Rollick")), default=0
+        (one for side, one in speeds.items() if not side.startswith(("Rollick", "Bare"))), default=0
     )
     for result in results:
         found = numbers[result.side]

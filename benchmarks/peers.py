@@ -11,7 +11,7 @@ from pathlib import Path
 HOME = Path(os.environ.get("ROLLICK_PEERS", Path(__file__).parents[1] / ".nox" / "peers"))
 
 REQUIREMENTS = {
-    "SB3": ["stable-baselines3==2.9.2"],
+    "SB3": ["stable-baselines3==2.9.2", "sb3-contrib==2.9.2", "opencv-python-headless==5.1.0.95"],
     "SBX": ["sbx-rl==0.28.0", "stable-baselines3==2.9.2", "jax==0.10.2"],
     "Ray": ["ray==2.61.0"],
     "RLlib": ["ray[rllib]==2.61.0"],
@@ -23,7 +23,7 @@ REQUIREMENTS = {
 # At our own versions, so that every side steps the same envs on the same libraries.
 _TRAINING = ["torch", "gymnasium", "mujoco", "imageio"]
 SHARED = {
-    "SB3": _TRAINING,
+    "SB3": [*_TRAINING, "ale-py"],
     "SBX": _TRAINING,
     "Ray": ["numpy", "psutil"],
     "faster-fifo": ["numpy"],
@@ -31,6 +31,7 @@ SHARED = {
 }
 # These two pin their own Gymnasium.
 SHARED |= dict.fromkeys(["RLlib", "Sample Factory"], ("torch", "mujoco", "imageio"))
+SHARED["RLlib"] += ("pettingzoo", "mpe2", "pygame-ce")
 
 # ML-Agents runs only on Python 3.10 with old libraries, which conda-forge supplies. Its own pins
 # on Python's patch level and on NumPy cannot be met, so its dependencies are listed here.

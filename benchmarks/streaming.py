@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from benchmarks.comparison import LOOPBACK_ONLY, RUNNERS, Figure, Race, Setup, rate_of
+from benchmarks.training import work_of
 
 _APPO: dict[str, dict[str, Any]] = {
     "appo-cartpole": dict(env="CartPole-v1", rollout_steps=128, rollouts=1000),
@@ -16,7 +17,7 @@ def _script(name: str, *arguments: object) -> list[str]:
 
 
 def _appo_race(name: str, workload: dict[str, Any]) -> Race:
-    workload = workload | dict(algo="appo", num_envs=8, minibatch_size=256, epochs=1)
+    workload = workload | dict(algo="appo", num_envs=8, minibatch_size=256, epochs=1, warm_up=2)
 
     def setups(runner: str, counts: list[int]) -> list[Setup]:
         command = _script(runner, json.dumps(workload), "{seed}")
@@ -26,11 +27,11 @@ def _appo_race(name: str, workload: dict[str, Any]) -> Race:
         ]
 
     sides = {
-        "Rollick": [Setup("defaults", _script("rollick_ppo", json.dumps(workload), "{seed}"))],
-        "RLlib": setups("rllib_appo", [1, 2]),
+        "Rollick": [Setup("defaults", _script("rollick_train", json.dumps(workload), "{seed}"))],
+        "RLlib": setups("rllib_train", [1, 2]),
         "Sample Factory": setups("sample_factory_appo", [0, 1, 2]),
     }
-    return Race(name, sides, [rate_of(name)])
+    return Race(name, sides, [rate_of(name)], work_of(workload, of=["Rollick"]))
 
 
 def _word_count_race(name: str, processes: int) -> Race:
