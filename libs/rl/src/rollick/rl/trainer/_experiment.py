@@ -19,7 +19,7 @@ from rollick.rl.trainer._experiment_folder import ExperimentFolder
 from rollick.rl.trainer._interrupts import Interrupts
 from rollick.rl.trainer._load_config import ConfigSource, load_config, merge_settings
 from rollick.rl.trainer._seed_process import SeedProcess, SeedRun
-from rollick.rl.trainer._trainer import Callback
+from rollick.rl.trainer._trainer import Callback, Trainer  # noqa: F401 - Callback names it.
 from rollick.runtime.process import count_cpus
 
 _MOST_SEEDS = 10_000
