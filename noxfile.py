@@ -1,5 +1,7 @@
 """The project's checks. `python run.py nox` runs the default ones, and `-l` lists them all."""
 
+import os
+
 import nox
 
 # run.py has made the one environment that every session but `docs` uses.
@@ -7,6 +9,7 @@ nox.options.default_venv_backend = "none"
 
 TOOL = ("python", "-m", "ci.toolchain")
 SHARDS = ("python", "-m", "ci.run_shards")
+ISOLATED = ("scripts/loopback-only.sh", "pytest")
 
 
 @nox.session
@@ -91,7 +94,25 @@ def chaos(session: nox.Session) -> None:
 @nox.session(default=False)
 def ray(session: nox.Session) -> None:
     """Run the tests that start a real Ray cluster, where only loopback exists. Needs Linux."""
-    session.run("scripts/loopback-only.sh", "pytest", "-m", "ray", *session.posargs, external=True)
+    session.run(*ISOLATED, "-m", "ray", *session.posargs, external=True)
+
+
+@nox.session(default=False)
+def s3(session: nox.Session) -> None:
+    """Read and write data on a real S3 server, where only loopback exists. Needs Linux."""
+    rclone = session.run(*TOOL, "--folder", "rclone", silent=True, stderr=None)
+    path = f"{str(rclone).strip()}{os.pathsep}{os.environ['PATH']}"
+    session.run(*ISOLATED, "-m", "s3", *session.posargs, env={"PATH": path}, external=True)
+
+
+@nox.session(default=False)
+def peers(session: nox.Session) -> None:
+    """Install RLlib, and check that it and Rollick read each other's files. Needs Linux."""
+    find = "from benchmarks.peers import python_for; print(python_for('RLlib'))"
+    python = str(session.run("python", "-c", find, silent=True, stderr=None)).split()[-1]
+    session.run(python, "-m", "pip", "install", "--quiet", "msgpack-numpy==0.4.8", external=True)
+    found = {"RLLIB_PYTHON": python}
+    session.run(*ISOLATED, "-m", "peers", *session.posargs, env=found, external=True)
 
 
 @nox.session(default=False)

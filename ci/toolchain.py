@@ -1,6 +1,7 @@
 """Run a program that pip cannot install, first fetching it from conda-forge if it is missing.
 
 python -m ci.toolchain bazel test //...
+python -m ci.toolchain --folder rclone     prints where the program is
 """
 
 import os
@@ -26,6 +27,7 @@ _TOOLS = {
         "bazel", (_ROOT / ".bazelversion").read_text().strip(), "https://bazel.build/install"
     ),
     "buildifier": _Tool("buildifier", "8.5.1", "https://github.com/bazelbuild/buildtools"),
+    "rclone": _Tool("rclone", "1.73.3", "https://rclone.org/install"),
     "shellcheck": _Tool("shellcheck", "0.11.0", "https://www.shellcheck.net"),
     "shfmt": _Tool("go-shfmt", "3.13.1", "https://github.com/mvdan/sh"),
 }
@@ -77,6 +79,10 @@ def _install(name: str) -> Path:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["--folder"]:
+        found = shutil.which(sys.argv[2])
+        print(Path(found).parent if found else _install(sys.argv[2]))
+        sys.exit()
     if len(sys.argv) < 2 or sys.argv[1] not in _TOOLS:
         sys.exit(f"Name one of these tools, then its arguments: {', '.join(_TOOLS)}.")
     sys.exit(run(*sys.argv[1:]))

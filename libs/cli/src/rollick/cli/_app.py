@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from rollick.cli._data import data
 from rollick.cli._reporting import reporting
 
 app = typer.Typer(
@@ -21,6 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 """The Typer application."""
+app.add_typer(data, name="data")
 
 
 class _Format(StrEnum):
