@@ -16,6 +16,7 @@ REQUIREMENTS = {
     "Ray": ["ray==2.61.0"],
     "RLlib": ["ray[rllib]==2.61.0"],
     "Sample Factory": ["sample-factory==2.1.1"],
+    "d3rlpy": ["d3rlpy==2.8.1"],
     "Bytewax": ["bytewax==0.21.1"],
     "faster-fifo": ["faster-fifo==1.5.2"],
 }
@@ -28,6 +29,7 @@ SHARED = {
     "Ray": ["numpy", "psutil"],
     "faster-fifo": ["numpy"],
     "Bytewax": [],
+    "d3rlpy": ["torch"],
 }
 # These two pin their own Gymnasium.
 SHARED |= dict.fromkeys(["RLlib", "Sample Factory"], ("torch", "mujoco", "imageio"))
