@@ -9,11 +9,7 @@ from benchmarks.comparison import run_race, table
 
 def main() -> None:
     """Run the workloads named on the command line, or all."""
-<<<<<<< HEAD
-    races = [*training.races(), *runtime.RACES, *streaming.RACES]
-=======
-    races = [*training.RACES, *runtime.RACES, *streaming.RACES, *offline.RACES]
->>>>>>> b97fe77 (Read, write and convert logged data, and estimate values from it)
+    races = [*training.races(), *runtime.RACES, *streaming.RACES, *offline.RACES]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join(race.name for race in races)
     parser.add_argument("workloads", nargs="*", default=["*"], help=f"names or patterns: {names}")

@@ -35,7 +35,7 @@ for one in JsonReader(folder).read_all_files():
         print(json.dumps([name, {key: column.tolist() for key, column in batch.items()}]))
 """
     found = dict(map(json.loads, in_rllib(script, tmp_path).splitlines()))
-    assert list(found) == ["default_policy", "red"]
+    assert sorted(found) == ["default_policy", "red"]
     for columns in found.values():
         assert columns["new_obs"] == obs[1:].tolist()
         assert (columns["actions"], columns["rewards"]) == ([0, 1, 0, 1], [0, 0.5, 1, 1.5])
