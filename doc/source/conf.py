@@ -21,6 +21,7 @@ stand_ins.install(
         "gymnasium",
         "onnx",
         "onnxruntime",
+        "pettingzoo",
         "psutil",
         "ray",
         "ruamel",

@@ -11,6 +11,9 @@ from rollick.envs._atari import AtariFrames
 from rollick.envs._errors import UsageError
 from rollick.envs._gymnasium import GymnasiumAdapter
 from rollick.envs._interface import BatchEnv
+from rollick.envs._pettingzoo.adapter import PettingZooAdapter
+from rollick.envs._pettingzoo.cast import is_pettingzoo
+from rollick.envs._pettingzoo.sharded import ShardedGames
 from rollick.envs._processes import choose_processes
 from rollick.envs._sharded import ShardedVectorEnv
 from rollick.envs._sources import EnvBuilder, EnvSource
@@ -33,8 +36,8 @@ class EnvFactory:
     Args:
         source: A Gymnasium id (also as ``module:Id``), ``envpool:Id``, a class or function, or
             the path of one (``module:name``, ``file.py:name``). The class or function returns a
-            Gymnasium env, a vector env or a :class:`BatchEnv`, and is given ``num_envs`` if it
-            has such a parameter.
+            Gymnasium or PettingZoo env, a vector env or a :class:`BatchEnv`, and is given
+            ``num_envs`` if it has such a parameter.
         kwargs: Keyword arguments for the env.
         wrappers: Functions from an env to a wrapped env, applied in order.
         max_entities: The longest list that a Sequence space may hold.
@@ -63,8 +66,8 @@ class EnvFactory:
             num_envs: The number of copies.
             seed: For envs that can be seeded only as they are built.
             render: Whether :meth:`BatchEnv.render` will be called.
-            processes: How many processes step copies of a plain Gymnasium env, this one included.
-                ``None`` takes however many are fastest. The results are the same.
+            processes: How many processes step copies of a Gymnasium or PettingZoo env, this one
+                included. ``None`` takes however many are fastest. The results are the same.
         """
         parameters = inspect.signature(self._builder.function).parameters
         offered = {"num_envs": num_envs, "pool_seed": seed}
@@ -81,11 +84,14 @@ class EnvFactory:
             return first
         if isinstance(first, VectorEnv):
             return VectorAdapter(first, self._max_entities)
-        count = min(processes or choose_processes(make, num_envs), num_envs)
+        count = min(processes or choose_processes(make, num_envs, self._max_entities), num_envs)
+        if count > 1 and is_pettingzoo(first):
+            return ShardedGames(first, make, num_envs, count, self._max_entities)
         if count > 1:
             return self._in_processes(first, make, num_envs, count)
         envs = [first, *(make() for _ in range(num_envs - 1))]
-        return GymnasiumAdapter(envs, self._max_entities)
+        adapter = PettingZooAdapter if is_pettingzoo(first) else GymnasiumAdapter
+        return adapter(envs, self._max_entities)
 
     def _in_processes(self, first: Any, make: Callable[[], Any], size: int, count: int) -> BatchEnv:
         translator = translator_of(first, self._max_entities)

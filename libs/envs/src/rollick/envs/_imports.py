@@ -99,9 +99,10 @@ def import_source(source: str) -> ModuleType:
             raise UsageError(f"'{source}' is neither a module's name nor a .py file.")
         return importlib.import_module(source)
     except ModuleNotFoundError as error:
-        if error.name in _EXTRA_BY_PACKAGE:
-            extra = _EXTRA_BY_PACKAGE[error.name]
-            raise _missing_extra(f"{error.name} is not installed.", extra) from None
+        package = (error.name or "").partition(".")[0]
+        if package in _EXTRA_BY_PACKAGE and importlib.util.find_spec(package) is None:
+            extra = _EXTRA_BY_PACKAGE[package]
+            raise _missing_extra(f"{package} is not installed.", extra) from None
         raise UsageError(f"Cannot import {source}: {error}.") from error
 
 

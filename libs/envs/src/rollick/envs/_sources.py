@@ -19,6 +19,7 @@ from rollick.envs._imports import (
     import_source,
 )
 from rollick.envs._interface import BatchEnv
+from rollick.envs._pettingzoo.cast import is_pettingzoo
 
 EnvSource: TypeAlias = str | Callable[..., Any]
 """An env's name, or a class or function that builds it."""
@@ -53,10 +54,10 @@ class EnvBuilder:
         return env
 
     def _check_is_new(self, env: Any) -> None:
-        if not isinstance(env, gymnasium.Env | VectorEnv | BatchEnv):
+        if not isinstance(env, gymnasium.Env | VectorEnv | BatchEnv) and not is_pettingzoo(env):
             raise UsageError(
                 f"{self._name} built a {type(env).__name__}, "
-                "not a Gymnasium env, a vector env or a BatchEnv."
+                "not a Gymnasium or PettingZoo env, a vector env or a BatchEnv."
             )
         core = getattr(env, "unwrapped", env)
         if id(core) in self._built:
@@ -80,6 +81,9 @@ def _find(name: str) -> Callable[..., Any]:
     source, _, last = name.rpartition(":")
     if source == "envpool" and "-" in last:
         return _find_envpool(last)
+    if source in ("pettingzoo", "mpe2") and "/" in last:
+        import_source(source)  # It registers its games.
+        return _find_game(last)
     if source and not hasattr(import_source(source), last.partition(".")[0]):
         if "-" in last or last in gymnasium.registry:
             return _find_registered(last)
@@ -105,6 +109,18 @@ def _find_registered(env_id: str) -> Callable[..., Any]:
         raise UsageError(f"Unknown env '{env_id}'.{did_you_mean(env_id, known)}")
     # The spec, not the id, which another process might not have registered.
     return partial(make_atari if is_atari(spec) else gymnasium.make, spec)
+
+
+def _find_game(game: str) -> Callable[..., Any]:
+    library = import_extra("pettingzoo", "pettingzoo")
+    if not hasattr(library, "make"):
+        raise UsageError(f"This PettingZoo has no registry. Name '{game}' as module:env.")
+    # The parallel form lets a policy act for all of a game's agents at once.
+    for kind, known in (("parallel", library.parallel_registry), ("aec", library.aec_registry)):
+        for name in (game, "-v".join(game.rsplit("_v", 1))):
+            if name in known:
+                return partial(library.make, kind, known[name])
+    raise UsageError(f"PettingZoo has no '{game}'.{did_you_mean(game, library.aec_registry)}")
 
 
 def _find_envpool(task: str) -> Callable[..., Any]:
