@@ -64,9 +64,10 @@ def time_appo(config):
     config.environment(workload["env"]).rl_module(model_config=MODEL)
     config.training(circular_buffer_iterations_per_batch=1).reporting(min_time_s_per_iteration=4)
     algorithm, marks = config.build_algo(), []
-    for _ in range(3):
-        steps = algorithm.train()["env_runners"]["num_env_steps_sampled_lifetime"]
-        marks.append((time.perf_counter(), steps))
+    while len(marks) < 3:
+        # On a busy machine, the first spell can end before any rollout has.
+        if steps := algorithm.train()["env_runners"].get("num_env_steps_sampled_lifetime"):
+            marks.append((time.perf_counter(), steps))
     return {"rate": (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])}
 
 
