@@ -21,7 +21,7 @@ from rollick.runtime.process import count_cpus
 
 # What a step costs beyond the envs' own time, once there are children and then for each of them.
 _SECONDS_TO_GO_PARALLEL = 40e-6
-_SECONDS_TO_SHARE_GAMES = 120e-6  # In its place, for games, whose rows are sent and joined.
+_SECONDS_TO_SHARE_GAMES = 80e-6  # In its place, for games, whose rows are sent and joined.
 _SECONDS_PER_CHILD = 10e-6
 
 _TRIAL_STEPS = 20
@@ -102,8 +102,9 @@ def _time_game_steps(env: Any, max_entities: int) -> Iterator[float]:
                 layout = adapter.behaviors[name].action_layout
                 actions[name] = _legal(layout, [layout.space.sample()] * len(due.agents), due.masks)
         began = time.perf_counter()
-        steps = adapter.step(actions)
+        adapter._play(actions)  # Packing is left out, since most of its cost is not for each copy.
         yield time.perf_counter() - began
+        steps = adapter._report()
 
 
 def _legal(layout: Layout, actions: list[Any], masks: NDArray[np.bool_] | None) -> NDArray[Any]:

@@ -41,14 +41,7 @@ class PettingZooAdapter(BatchEnv):
 
     def step(self, actions: Mapping[str, NDArray[Any]]) -> Mapping[str, Steps]:
         """Play the actions, and then each copy on to its next decisions."""
-        for name, agents in self._asked.items():
-            members = self._translators[name].actions.unpack(actions[name])
-            for agent, action in zip(agents, members, strict=True):
-                agent.game.actions[agent.name] = action
-        keeps_state = self.gives_world_states and self._state_layout is not None
-        for game in self._games:
-            game.keeps_state = keeps_state
-            game.step()
+        self._play(actions)
         return self._report()
 
     def render(self) -> NDArray[np.uint8]:
@@ -80,6 +73,16 @@ class PettingZooAdapter(BatchEnv):
             kind(one, cast, self._events, index, count) for index, one in enumerate(envs, first)
         ]
 
+    def _play(self, actions: Mapping[str, NDArray[Any]]) -> None:
+        for name, agents in self._asked.items():
+            members = self._translators[name].actions.unpack(actions[name])
+            for agent, action in zip(agents, members, strict=True):
+                agent.game.actions[agent.name] = action
+        keeps_state = self.gives_world_states and self._state_layout is not None
+        for game in self._games:
+            game.keeps_state = keeps_state
+            game.step()
+
     def _report(self) -> dict[str, Steps]:
         self._asked, steps, states = {}, {}, dict[Game, Any]()
         for name, events in self._events.items():
@@ -88,14 +91,19 @@ class PettingZooAdapter(BatchEnv):
                 continue
             events.due, events.ended, step = [], [], Steps()
             if ended:
-                agents, observed, earned, infos, cut_short = zip(*ended, strict=True)
+                agents, observed, earned, infos, cut_short = (ended[i::5] for i in range(5))
                 ids, obs, rewards, masks, groups = self._pack(name, agents, observed, earned, infos)
                 stats, final = episode_stats(infos), self._translators[name].final(masks)
                 truncated = np.array(cut_short, np.bool_)
                 step.endings = Endings(ids, obs, rewards, truncated, stats, groups, masks=final)
                 step.endings.world_states = self._world_states(groups, None)
             if due:
-                self._asked[name], observed, earned, infos = zip(*due, strict=True)
+                self._asked[name], observed, earned, infos = (
+                    due[::4],
+                    due[1::4],
+                    due[2::4],
+                    due[3::4],
+                )
                 rows = self._pack(name, self._asked[name], observed, earned, infos)
                 step.decisions = Decisions(*rows, world_states=self._world_states(rows[4], states))
             steps[name] = step

@@ -1,6 +1,5 @@
 """One copy of a PettingZoo env, played on until its next decisions."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,18 +25,21 @@ _FORWARDERS = {
 class Events:
     """What this step has done to one behaviour's agents, in every game.
 
+    The lists are flat: a tuple for each of thousands of agents would keep the garbage collector
+    busy, and make each decision dearer as there are more.
+
     Attributes:
-        due: The agent, observation, reward and info of each decision.
+        due: The agent, observation, reward and info of one decision after another.
         ended: The same for each ending, and whether it was a truncation.
     """
 
-    due: list[tuple["Agent", Any, Any, Any]] = field(default_factory=list)
-    ended: list[tuple["Agent", Any, Any, Any, bool]] = field(default_factory=list)
+    due: list[Any] = field(default_factory=list)
+    ended: list[Any] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Agent:
-    """An agent that has been asked to act, and has not ended."""
+    """One agent of one game, and what it last observed."""
 
     name: Any
     id: int
@@ -69,6 +71,7 @@ class Game(ABC):
         self._owed: dict[Any, Any] = {}
         self._free: dict[str, list[int]] = {}
         self._taken: dict[str, int] = {}
+        self._seated: dict[Any, Agent] = {}
 
     def reset(self, seed: int | None = None) -> None:
         """Start a game, passing over any that are finished before anyone can act."""
@@ -99,11 +102,11 @@ class Game(ABC):
             reward = reward + self._owed.pop(name, 0)
         agent = self._live.get(name)
         if agent is None:
-            agent = self._live[name] = self._seat(name)
+            agent = self._live[name] = self._seated.get(name) or self._seat(name)
             if reward:
                 self._owed[name], reward = reward, 0
         agent.obs = obs
-        agent.events.due.append((agent, obs, reward, info))
+        agent.events.due += agent, obs, reward, info
         self.actions[name] = None  # Holds its place in the env's own order.
 
     def _end(self, name: Any, obs: Any, reward: Any, info: Any, truncated: bool) -> None:
@@ -114,7 +117,7 @@ class Game(ABC):
             self.final_state, self._state_is_fresh = _snapshot(self.env.state()), True
         # Copied, since the env may reuse these for the next game before they are packed.
         obs = _snapshot(agent.obs if obs is None else obs)
-        agent.events.ended.append((agent, obs, reward + owed, _snapshot(info), truncated))
+        agent.events.ended += agent, obs, reward + owed, info and _snapshot(info), truncated
         if self._cast.seats is None:
             self._free[agent.behavior].append(agent.id)
 
@@ -128,7 +131,9 @@ class Game(ABC):
         if cast.seats is not None and name in cast.seats:
             behavior, seat = cast.seats[name]
             number = self._index * len(cast.behaviors[behavior].agent_names) + seat
-        elif free := self._free.setdefault(behavior := cast.behavior_of(self.env, name), []):
+            self._seated[name] = Agent(name, number, behavior, self, self._events[behavior])
+            return self._seated[name]
+        if free := self._free.setdefault(behavior := cast.behavior_of(self.env, name), []):
             number = free.pop()
         else:
             # Copies take turns at the ids, so that none needs to know how many another uses.
@@ -223,8 +228,8 @@ class TurnGame(Game):
 
 def _snapshot(value: Any) -> Any:
     """Copy the arrays and containers in a value, but not the other objects that an info holds."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if isinstance(value, dict):
         return {key: _snapshot(one) for key, one in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_snapshot, value))
-    return copy.copy(value) if isinstance(value, np.ndarray) else value
+    return type(value)(map(_snapshot, value)) if type(value) in (list, tuple) else value
