@@ -252,6 +252,24 @@ def test_world_states_come_only_when_asked_for_and_final_ones_before_the_reset()
     assert EnvFactory(tictactoe.env)(1).behaviors["player"].state_space is None
 
 
+def test_a_world_that_is_gone_when_it_terminates_keeps_its_last_state():
+    env = EnvFactory("pettingzoo:sisl/multiwalker-v10")(1)
+    env.gives_world_states = True
+    step = env.reset(0)["walker"]
+    while step.endings is None:
+        before = step.decisions.world_states
+        step = env.step({"walker": np.ones((3, 4), np.float32)})["walker"]
+    np.testing.assert_equal(step.endings.world_states, before)
+
+
+def test_a_games_missing_package_is_the_users_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "chess", None)
+    with pytest.raises(UsageError, match=r"cannot be built.*chess"):
+        EnvFactory("pettingzoo:classic/chess-v6")(1)
+    with pytest.raises(UsageError, match="Did you mean 'classic/chess-v6'"):
+        EnvFactory("pettingzoo:classic/ches-v6")
+
+
 @pytest.mark.parametrize(("gives_up", "total"), [(1, 0.9), (0, -0.2), (2, 0)])
 def test_only_the_holders_sacrifice_pays(gives_up, total):
     env, earned = Sacrifice(), 0

@@ -25,7 +25,8 @@ def make_vec(
     """Return a vector env that gives what Gymnasium's ``SyncVectorEnv`` would, on several cores.
 
     Each process, this one included, steps several copies and writes into shared arrays. Each has
-    its own copy of the factory, and its own global random generators.
+    its own copy of the factory, and its own global random generators. Atari games come
+    preprocessed, unless they are given ``preprocess=False``.
 
     Args:
         env: A Gymnasium id, a class or function that builds an env, or the path of one.

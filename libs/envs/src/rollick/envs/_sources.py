@@ -75,6 +75,11 @@ def _call(name: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
         raise
     except ImportError as error:
         raise UsageError(f"{name} cannot be built: {error}") from error
+    except Exception as error:
+        # PettingZoo's registry raises an error of its own for a game's missing package.
+        if type(error).__name__ == "FailedToImport":
+            raise UsageError(f"{name} cannot be built: {error.__cause__ or error}") from error
+        raise
 
 
 def _find(name: str) -> Callable[..., Any]:

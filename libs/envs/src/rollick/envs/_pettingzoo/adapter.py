@@ -57,6 +57,10 @@ class PettingZooAdapter(BatchEnv):
         for game in self._games:
             game.env.close()
 
+    @property
+    def _reports_states(self) -> bool:
+        return self.gives_world_states and self._state_layout is not None
+
     def _set_up(self, envs: Sequence[Any], cast: Cast, first: int, count: int) -> None:
         """Take ``envs`` as the copies from ``first`` on, of ``count`` in all."""
         env = envs[0]
@@ -78,13 +82,16 @@ class PettingZooAdapter(BatchEnv):
             members = self._translators[name].actions.unpack(actions[name])
             for agent, action in zip(agents, members, strict=True):
                 agent.game.actions[agent.name] = action
-        keeps_state = self.gives_world_states and self._state_layout is not None
+        keeps_state = self._reports_states
         for game in self._games:
             game.keeps_state = keeps_state
             game.step()
 
     def _report(self) -> dict[str, Steps]:
-        self._asked, steps, states = {}, {}, dict[Game, Any]()
+        self._asked, steps = {}, {}
+        if self._reports_states:
+            for game in self._games:
+                game.state = game.env.state()
         for name, events in self._events.items():
             due, ended = events.due, events.ended
             if not (due or ended):
@@ -96,7 +103,7 @@ class PettingZooAdapter(BatchEnv):
                 stats, final = episode_stats(infos), self._translators[name].final(masks)
                 truncated = np.array(cut_short, np.bool_)
                 step.endings = Endings(ids, obs, rewards, truncated, stats, groups, masks=final)
-                step.endings.world_states = self._world_states(groups, None)
+                step.endings.world_states = self._world_states(groups, "final_state")
             if due:
                 self._asked[name], observed, earned, infos = (
                     due[::4],
@@ -105,7 +112,7 @@ class PettingZooAdapter(BatchEnv):
                     due[3::4],
                 )
                 rows = self._pack(name, self._asked[name], observed, earned, infos)
-                step.decisions = Decisions(*rows, world_states=self._world_states(rows[4], states))
+                step.decisions = Decisions(*rows, world_states=self._world_states(rows[4], "state"))
             steps[name] = step
         return steps
 
@@ -119,17 +126,12 @@ class PettingZooAdapter(BatchEnv):
         groups = ids // seats if seats else ids % self.num_envs
         return ids, obs, rewards, translator.masks(observed, infos), groups
 
-    def _world_states(
-        self, groups: NDArray[np.int64], current: dict[Game, Any] | None
-    ) -> NDArray[Any] | None:
-        """Return each row's final state, or its ``current`` one, asking each game only once."""
+    def _world_states(self, groups: NDArray[np.int64], which: str) -> NDArray[Any] | None:
+        """Return the ``state`` or ``final_state`` of each row's game."""
         if not self.gives_world_states or self._state_layout is None:
             return None
         copies, rows = np.unique(groups - self._first, return_inverse=True)
-        games = [self._games[index] for index in copies.tolist()]
-        if current is not None:
-            current |= {game: game.env.state() for game in games if game not in current}
-        states = [game.final_state if current is None else current[game] for game in games]
+        states = [getattr(self._games[index], which) for index in copies.tolist()]
         try:
             return self._state_layout.pack(states).take(rows, axis=0)
         except MisfitError as error:

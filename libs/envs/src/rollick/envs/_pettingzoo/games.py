@@ -55,6 +55,7 @@ class Game(ABC):
     Attributes:
         actions: The action of each agent that is due, filled in by the adapter.
         keeps_state: Whether to note :attr:`final_state`.
+        state: The global state at the latest decisions, filled in by the adapter.
         final_state: The global state when agents last ended.
     """
 
@@ -65,6 +66,7 @@ class Game(ABC):
         self._index, self._count = index, count
         self.actions: dict[Any, Any] = {}
         self.keeps_state = self._state_is_fresh = False
+        self.state: Any = None
         self.final_state: Any = None
         self._live: dict[Any, Agent] = {}
         # Rewards that could not be reported yet: from before a first action, or while waiting.
@@ -114,12 +116,21 @@ class Game(ABC):
         if agent is None:  # It never acted, so there is nothing to credit.
             return
         if self.keeps_state and not self._state_is_fresh:
-            self.final_state, self._state_is_fresh = _snapshot(self.env.state()), True
+            self.final_state, self._state_is_fresh = self._state_at_end(truncated), True
         # Copied, since the env may reuse these for the next game before they are packed.
         obs = _snapshot(agent.obs if obs is None else obs)
         agent.events.ended += agent, obs, reward + owed, info and _snapshot(info), truncated
         if self._cast.seats is None:
             self._free[agent.behavior].append(agent.id)
+
+    def _state_at_end(self, truncated: bool) -> Any:
+        try:
+            return _snapshot(self.env.state())
+        except Exception:
+            # Some envs take their world apart as it terminates. Nothing is bootstrapped from it.
+            if truncated or self.state is None:
+                raise
+            return _snapshot(self.state)
 
     def _end_missing(self, present: Any) -> None:
         """Count agents that the env has dropped, with no flag, as terminated."""
