@@ -86,6 +86,13 @@ def learning(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def matrix(session: nox.Session) -> None:
+    """Take every algorithm through every space, memory and mask that it supports."""
+    tests = "libs/rl/tests/test_matrix.py"
+    session.run("pytest", "--numprocesses=auto", "-m", "", tests, *session.posargs)
+
+
+@nox.session(default=False)
 def chaos(session: nox.Session) -> None:
     """Kill processes at random moments, and check that nothing is lost or doubled."""
     session.run("pytest", "-m", "chaos", *session.posargs)

@@ -53,7 +53,9 @@ def config_reference() -> str:
 def _rows(fields: Mapping[str, FieldInfo], prefix: str = "") -> Iterator[str]:
     for key, field in fields.items():
         hint = field.annotation
-        if _is_group(hint) and hint not in _WORDS:
+        # A group that may be null is switched on by name, so it has a row as well as its keys.
+        groups = [one for one in (hint, *get_args(hint)) if _is_group(one) and one not in _WORDS]
+        if groups == [hint]:
             yield from _rows(hint.model_fields, f"{prefix}{key}.")
             continue
         if not field.description:
@@ -61,6 +63,8 @@ def _rows(fields: Mapping[str, FieldInfo], prefix: str = "") -> Iterator[str]:
         kind = _in_words(hint, field.metadata)
         meaning = f"{field.description} [{kind[0].upper()}{kind[1:]}]{{.takes}}".replace("|", r"\|")
         yield f"| `{prefix}{key}` | {_default(field)} | {meaning} |\n"
+        if groups and NoneType in get_args(hint):
+            yield from _rows(groups[0].model_fields, f"{prefix}{key}.")
 
 
 def _default(field: FieldInfo) -> str:
@@ -85,7 +89,7 @@ def _in_words(hint: Any, metadata: list[Any]) -> str:
     if origin is tuple:
         return f"[{', '.join(_in_words(one, []) for one in arguments)}]"
     if _is_group(hint) and hint not in _WORDS:
-        return "name or mapping"
+        return "mapping" if "name" not in hint.model_fields else "name or mapping"
     bounds = [
         f"{words} {getattr(rule, attribute):,}"
         for attribute, words in _BOUNDS.items()

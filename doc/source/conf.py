@@ -56,6 +56,7 @@ module_order = [
     "rollick.rl.models",
     "rollick.rl.offline",
     "rollick.rl.exploration",
+    "rollick.rl.rewards",
     "rollick.rl.policy",
     "rollick.rl.algorithms",
 ]

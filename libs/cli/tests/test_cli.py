@@ -102,7 +102,7 @@ def test_a_nan_from_the_env_exits_with_one_and_keeps_the_run(tmp_path):
     done = rollick("train", "game:broken", "--out", "a", *QUICK, cwd=tmp_path)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert "Clock returned NaN in its reward" in done.stderr
-    assert Policy.load(tmp_path / "a").encoder.count == 256
+    assert Policy.load(tmp_path / "a").encoder.leaves[0].count == 256
 
 
 @posix_only
@@ -115,7 +115,7 @@ def test_a_signal_leaves_a_run_that_resumes(name, tmp_path):
         assert any("steps/s" in line for line in process.stderr)
         process.send_signal(number)
         output, errors = process.communicate(timeout=60)
-    steps = int(Policy.load(tmp_path / "a").encoder.count)
+    steps = int(Policy.load(tmp_path / "a").encoder.leaves[0].count)
     if name != "SIGKILL":
         assert (process.returncode, "Traceback" in errors) == (128 + number, False)
         assert json.loads(output)["steps"] == steps > 0
@@ -143,7 +143,10 @@ def test_runs_are_numbered_and_resume_takes_the_last(tmp_path, monkeypatch):
         in_process("train", "CartPole-v1", "--steps", "128", *QUICK)
     assert "has done its 128 steps" in in_process("train", "CartPole-v1", "--resume").output
     in_process("train", "CartPole-v1", "--resume", "--steps", "256")
-    assert [Policy.load(f"runs/CartPole-v1-{n}").encoder.count for n in (1, 2)] == [128, 256]
+    assert [Policy.load(f"runs/CartPole-v1-{n}").encoder.leaves[0].count for n in (1, 2)] == [
+        128,
+        256,
+    ]
 
 
 def test_the_export_gives_the_actions_of_the_loaded_policy(run, tmp_path):
@@ -183,7 +186,7 @@ def test_check_prints_a_config_that_checks_the_same(tmp_path):
         ("train CartPole-v1 --set model.hidden=[1", "not valid YAML"),
         ("train CartPole-v1 --steps 0", "steps is 0"),
         ("train CartPole-v1 --set device=cuda:99", "GPUs"),
-        ("train Blackjack-v1", "FlattenObservation"),
+        ("train Pendulum-v1 --algo dqn", "Use sac or ppo"),
         ("train Hopper-v3", "cannot be built"),
         ("train missing.yaml", "Cannot read missing.yaml"),
         ("train CartPole-v1 --resume", "no run of CartPole-v1"),
@@ -225,7 +228,7 @@ def test_a_damaged_checkpoint_is_named_and_left_alone(command, run, tmp_path, mo
 
 def test_workers_run_an_env_and_a_model_from_a_file(tmp_path):
     (tmp_path / "game.py").write_text(
-        CHATTY_ENV + "from rollick.rl.models import DenseModel\nclass Net(DenseModel): ..."
+        CHATTY_ENV + "from torch.nn import Identity\nclass Net(Identity): ..."
     )
     settings = ["--set", "workers=2", "--set", "model.custom=game.py:Net"]
     done = rollick(

@@ -103,11 +103,11 @@ def test_the_window_bounds_the_lag_which_is_reported_truly(window):
     sampler, found = AsyncSampler(EnvFactory(Clock), policy, [2], window=window), []
     for version in range(20):
         # The bias tells, through the log-probabilities, which weights a rollout came from.
-        policy.model.actor[-1].weight.data.zero_()
-        policy.model.actor[-1].bias.data[:] = torch.tensor([0, version / 10])
+        policy.network.dense[-1].weight.data.zero_()
+        policy.network.dense[-1].bias.data[:] = torch.tensor([0, version / 10])
         rollout = sampler.sample(20)
         batch = rollout.batches["default"]
-        chance = np.exp(batch["log_probs"][0])
+        chance = np.exp(batch["log_probs"][0, 0])
         used = round(10 * np.log(chance / (1 - chance)) * (1 if batch["actions"][0] else -1))
         found.append((rollout.metrics["policy_lag"], version - used))
         time.sleep(0.05)  # A slow learner, so that the worker gets as far ahead as it may.

@@ -74,7 +74,7 @@ def test_bad_files_are_refused_with_the_cause(contents, message, tmp_path):
         ({"stop_return": float("nan")}, "finite"),
         ({"device": "gpu"}, "auto, cpu, cuda"),
         ({"env": Clock()}, "not what it builds"),
-        ({"gamma": 2, "epochs": 0}, "epochs is 0.*\ngamma is 2"),
+        ({"gamma": 2, "epochs": 0}, "gamma is 2.*\nepochs is 0"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

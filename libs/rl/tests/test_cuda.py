@@ -20,7 +20,7 @@ def trained(env, steps, **settings):
 def test_cuda_graphs_train_as_eager_pytorch_does(env, caplog):
     captured, eager = (trained(env, 768, capture=capture).algorithm for capture in (True, False))
     torch.testing.assert_close(captured.state_dict(), eager.state_dict(), atol=1e-4, rtol=1e-3)
-    assert captured.learner._descend.captures == captured.policy._sample.captures == 1
+    assert captured.learner._descend.captures == captured.policy._acting["explore"].captures == 1
     assert not caplog.messages
 
 

@@ -93,7 +93,7 @@ def test_agents_may_act_in_any_pattern_and_rollouts_be_cut_anywhere(seed, cuts):
                     "t",
                 ]
                 transitions += zip(*(batch[key].ravel() for key in keys), strict=True)
-                assert (batch["masks"].argmax(1) == batch["actions"]).all()
+                assert (batch["masks"].argmax(1) == batch["actions"][:, 0]).all()
                 assert (
                     np.lexsort([batch["obs"][:, 0], batch["agents"]]) == range(len(batch))
                 ).all()

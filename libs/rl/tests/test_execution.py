@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,12 +14,17 @@ from rollick.rl.execution import (
     DivergedError,
     Learner,
     RewardScaler,
+    StateCritic,
+    Target,
     ValueEstimator,
     discounted_sums,
     estimate_advantages,
     standardize,
 )
+from rollick.rl.models import ModelConfig, Recall
 from rollick.rl.policy import Policy
+
+RNG = partial(np.random.default_rng, 0)
 
 
 def trajectories(agents, t, endings, **columns):
@@ -74,9 +80,49 @@ def test_the_bootstrap_value_is_that_of_the_final_observation():
     policy = Policy(Box(-9, 9, (1,)), Discrete(2))
     obs, next_obs = np.array([[[0], [1], [0], [1], [5]], [[1], [2], [1], [3], [6]]], np.float32)
     batch = trajectories([0, 0, 0, 0, 1], [0, 1, 0, 1, 5], ".c...", obs=obs, next_obs=next_obs)
-    found = ValueEstimator(policy, rows=3)(batch)
-    wanted = [policy(torch.tensor(one))[1].detach() for one in (obs, next_obs)]
+    critic = StateCritic(policy)
+    found = ValueEstimator(policy, critic, rows=3)(batch)
+    wanted = [critic.dense(torch.tensor(one)).detach() for one in (obs, next_obs)]
     np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def test_a_critics_memory_spans_rollouts_and_bootstraps_from_before_the_reset():
+    policy = Policy(Box(-9, 9, (1,)), Discrete(2), ModelConfig(memory="lstm", memory_layers=2))
+    critic = StateCritic(policy)
+    estimate = ValueEstimator(policy, critic, rows=4)
+
+    def values_along(*obs):
+        features, _ = critic.trunk([torch.tensor(obs)[:, None]], Recall(length=len(obs)))
+        return critic.dense(features).flatten().tolist()
+
+    def rollout(t, endings, obs, next_obs):
+        columns = {"obs": np.float32(obs)[:, None], "next_obs": np.float32(next_obs)[:, None]}
+        batch = trajectories([3] * len(t), t, endings, **columns)
+        return [one.ravel() for one in estimate(batch, estimate.states(batch))]
+
+    rollout([0, 1], "..", [1, 2], [2, 3])
+    values, next_values = rollout([2, 0], "c.", [3, 5], [4, 6])
+    old, new = values_along(1.0, 2, 3, 4), values_along(5.0, 6)
+    np.testing.assert_allclose(
+        [values, next_values], [[old[2], new[0]], [old[3], new[1]]], atol=1e-6
+    )
+
+
+def test_a_target_shares_nothing_stays_in_eval_mode_and_gets_the_statistics():
+    def build():
+        return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
+
+    online = build()
+    learner = Learner(online, squared_error(online))
+    target, before = Target(build(), online, learner), copy.deepcopy(online.state_dict())
+    learner.learn(regression(8), {"learning_rate": 0.1}, minibatch_size=8, epochs=1, rng=RNG())
+    torch.testing.assert_close(target.network.state_dict(), before)
+    target.follow(0.25)
+    found, after = target.network.state_dict(), online.state_dict()
+    torch.testing.assert_close(found["2.bias"], before["2.bias"].lerp(after["2.bias"], 0.25))
+    assert found["1.running_mean"].equal(after["1.running_mean"])
+    assert after["1.running_mean"].any()
+    assert not target.network.training
 
 
 def regression(count, seed=0):
@@ -99,13 +145,11 @@ def test_steps_equal_pytorchs_adam_whether_padded_sharded_or_plain(
     ours[0].bias.requires_grad = False
     theirs, batch = copy.deepcopy(ours), regression(count)
     ours.unused = nn.Parameter(torch.ones(2))
-    learner = Learner(
-        ours, squared_error(ours), minibatch_size=3001, max_grad_norm=max_grad_norm, capture=capture
-    )
+    learner = Learner(ours, squared_error(ours), max_grad_norm=max_grad_norm, capture=capture)
     adam = torch.optim.Adam(theirs.parameters(), eps=1e-5)
     for rate in (1e-3, 3e-4, 0, 1e-3):
         found = learner.learn(
-            batch, {"learning_rate": rate}, epochs=1, rng=np.random.default_rng(0)
+            batch, {"learning_rate": rate}, minibatch_size=3001, epochs=1, rng=RNG()
         )
         adam.param_groups[0]["lr"] = rate
         adam.zero_grad()
@@ -130,19 +174,25 @@ def test_an_epoch_weighs_every_row_once_in_minibatches_of_nearly_equal_size(coun
         losses.register_hook(lambda weights: seen.append(batch["id"][weights > 0].tolist()))
         return {"loss": losses}
 
-    learner = Learner(layer, loss, minibatch_size=32, capture=False)
+    learner = Learner(layer, loss, capture=False)
     batch = SampleBatch(id=np.arange(count, dtype=np.float32))
-    learner.learn(batch, {"learning_rate": 0}, epochs=1, rng=np.random.default_rng(0))
+    learner.learn(batch, {"learning_rate": 0}, minibatch_size=32, epochs=1, rng=RNG())
     assert len(seen) == steps == learner.optimizer.steps
     assert sorted(row for rows in seen for row in rows) == list(range(count))
     assert max(map(len, seen)) - min(map(len, seen)) <= 1
 
 
 def test_varying_batches_and_settings_do_not_keep_recapturing():
-    layer, rng = nn.Linear(3, 1), np.random.default_rng(0)
-    learner = Learner(layer, squared_error(layer), minibatch_size=32)
+    layer, rng = nn.Linear(3, 1), RNG()
+    learner = Learner(layer, squared_error(layer))
     for count in rng.integers(450, 512, 30):
-        learner.learn(regression(count, count), {"learning_rate": 1 / count}, epochs=1, rng=rng)
+        learner.learn(
+            regression(count, count),
+            {"learning_rate": 1 / count},
+            minibatch_size=32,
+            epochs=1,
+            rng=rng,
+        )
     assert learner._descend.captures == 1
 
 
@@ -153,11 +203,9 @@ def test_a_step_trains_dropout_and_batch_norm_captured_as_eager(caplog):
         network = nn.Sequential(
             nn.Linear(3, 8, bias=False), nn.BatchNorm1d(8), nn.Dropout(), nn.Linear(8, 1)
         )
-        learner = Learner(
-            network.eval(), squared_error(network), minibatch_size=16, capture=capture
-        )
+        learner = Learner(network.eval(), squared_error(network), capture=capture)
         learner.learn(
-            regression(64), {"learning_rate": 0.01}, epochs=2, rng=np.random.default_rng(0)
+            regression(64), {"learning_rate": 0.01}, minibatch_size=16, epochs=2, rng=RNG()
         )
         assert (network.training, network[1].num_batches_tracked) == (False, 8)
         states.append(network.state_dict())
@@ -167,8 +215,6 @@ def test_a_step_trains_dropout_and_batch_norm_captured_as_eager(caplog):
 
 def test_a_gradient_that_is_not_finite_raises():
     layer = nn.Linear(3, 1)
-    learner = Learner(
-        layer, lambda b, _: {"loss": (layer(b["x"])[:, 0] * 0).sqrt()}, minibatch_size=8
-    )
+    learner = Learner(layer, lambda b, _: {"loss": (layer(b["x"])[:, 0] * 0).sqrt()})
     with pytest.raises(DivergedError, match="grad_norm"):
-        learner.learn(regression(8), {"learning_rate": 0.1}, epochs=1, rng=np.random.default_rng(0))
+        learner.learn(regression(8), {"learning_rate": 0.1}, minibatch_size=8, epochs=1, rng=RNG())

@@ -12,7 +12,7 @@ from torch import nn
 
 from rollick.envs import UsageError
 from rollick.rl.checkpoint import Checkpoint
-from rollick.rl.models import Model, ModelConfig
+from rollick.rl.models import ModelConfig
 from rollick.rl.policy import Policy, export_onnx
 
 SPACES = {
@@ -23,17 +23,11 @@ SPACES = {
 }
 
 
-class Noisy(Model):
-    def __init__(self, input_shape, outputs, width=8):
-        super().__init__(input_shape, outputs)
-        self.body = nn.Sequential(
+class Noisy(nn.Sequential):
+    def __init__(self, input_shape, width=8):
+        super().__init__(
             nn.Linear(*input_shape, width), nn.BatchNorm1d(width), nn.Dropout(), nn.GELU()
         )
-        self.last = nn.Linear(width, outputs + 1)
-
-    def forward(self, features):
-        both = self.last(self.body(features))
-        return both[:, 1:], both[:, 0]
 
 
 def examples(space, count):
@@ -95,7 +89,7 @@ def test_built_in_policies_are_captured_and_draw_as_eager_ones_do(spaces, activa
         policy = trained(*SPACES[spaces], ModelConfig(activation=activation), capture=capture)
         infos = [policy.get_actions(obs, explore=True) for _ in range(3)]
         results.append([np.append(info.raw_action, info.log_prob) for info in infos])
-        assert policy._sample.captures == capture
+        assert policy._acting["explore"].captures == capture
     np.testing.assert_allclose(*results, atol=1e-4)
     assert not caplog.messages
 
@@ -143,7 +137,7 @@ def test_a_model_with_no_path_is_asked_for_by_name(tmp_path):
     policy = trained(*SPACES["box to discrete"], ModelConfig(custom=Local, kwargs={"width": 3}))
     with pytest.raises(UsageError, match=r"custom.*pass it again"):
         Policy.load(saved(policy, tmp_path))
-    loaded = Policy.load(saved(policy, tmp_path), model=Local)
+    loaded = Policy.load(saved(policy, tmp_path), model={"custom": Local})
     np.testing.assert_equal(loaded.get_weights(), policy.get_weights())
 
 
@@ -156,14 +150,10 @@ def test_a_checkpoint_can_make_nothing_but_a_model(tmp_path):
 def test_a_model_of_the_wrong_shape_is_named():
     class Column(Noisy):
         def forward(self, features):
-            outputs, values = super().forward(features)
-            return outputs, values[:, None]
+            return super().forward(features)[:, None]
 
-    policy = Policy(Box(-1, 1, (4,)), Discrete(2), ModelConfig(custom=Column))
-    with pytest.raises(
-        UsageError, match=r"Column.forward should return .* not \(1, 2\) and \(1, 1\)"
-    ):
-        policy.get_action(np.zeros(4))
+    with pytest.raises(UsageError, match=r"Column should return .* not \(2, 1, 8\)"):
+        Policy(Box(-1, 1, (4,)), Discrete(2), ModelConfig(custom=Column))
 
 
 def test_masks_hold_with_and_without_exploring():
@@ -176,7 +166,7 @@ def test_masks_hold_with_and_without_exploring():
 @pytest.mark.parametrize(
     ("obs", "options", "message"),
     [
-        (np.zeros(3), {}, r"shape \(4,\), not \(3,\)"),
+        (np.zeros(3), {}, r"shape \(3,\); it should be \(4,\)"),
         (np.zeros((1, 4)), {}, "get_actions a batch"),
         ((np.zeros(4), {}), {}, "env.reset"),
         ([0, np.nan, 0, 0], {}, "NaN"),
@@ -191,7 +181,7 @@ def test_bad_input_is_named(obs, options, message):
 
 
 def test_observations_that_a_cast_would_change_are_refused():
-    with pytest.raises(UsageError, match="outside"):
+    with pytest.raises(UsageError, match="holds uint8"):
         Policy(*SPACES["image to scalar"]).get_action(np.full((4, 4, 3), 0.5))
     with pytest.raises(UsageError, match="outside"):
         Policy(*SPACES["discrete to integers"]).get_action(1)
@@ -218,16 +208,16 @@ def test_a_policy_can_be_copied_pickled_and_shared_by_threads():
 def test_a_layer_that_is_swapped_for_another_takes_effect():
     policy = Policy(Box(-1, 1, (1,)), Discrete(2))
     for favourite in (0, 1, 0):
-        policy.model.actor[-1] = layer = nn.Linear(64, 2)
+        policy.network.dense[-1] = layer = nn.Linear(64, 2)
         layer.bias.data[favourite] = 99
         assert policy.get_action([0]).action == favourite
 
 
 def test_lazy_layers_get_their_shapes():
     class Lazy(Noisy):
-        def __init__(self, input_shape, outputs):
-            super().__init__(input_shape, outputs)
-            self.last = nn.LazyLinear(outputs + 1)
+        def __init__(self, input_shape):
+            super().__init__(input_shape)
+            self.last = nn.LazyLinear(3)
 
     policy = Policy(Box(-1, 1, (4,)), Discrete(2), ModelConfig(custom=Lazy))
-    assert policy.get_weights()["model.last.weight"].shape == (3, 8)
+    assert policy.get_weights()["network.trunk.torso.module.last.weight"].shape == (3, 8)

@@ -83,8 +83,8 @@ def test_the_seed_fixes_the_run_and_is_drawn_if_not_given():
     np.testing.assert_equal(after(ROLLOUT, seed=drawn.config.seed), state(drawn))
     assert small(seed=None).config.seed != drawn.config.seed
     assert (
-        after(ROLLOUT, seed=0)["policy.encoder.mean"][0]
-        != after(ROLLOUT, seed=1)["policy.encoder.mean"][0]
+        after(ROLLOUT, seed=0)["policy.encoder.leaves.0.mean"][0]
+        != after(ROLLOUT, seed=1)["policy.encoder.leaves.0.mean"][0]
     )
 
 
@@ -392,7 +392,7 @@ def test_weights_assigned_through_data_go_on_learning_and_new_layers_are_refused
         weight.data = weight.data.clone()
     trainer.train(ROLLOUT)
     np.testing.assert_equal(state(trainer), after(2 * ROLLOUT))
-    trainer.policy.model.actor[-1] = torch.nn.Linear(64, 2)
+    trainer.policy.network.dense[-1] = torch.nn.Linear(64, 2)
     with pytest.raises(UsageError, match="replaced"):
         trainer.train(ROLLOUT)
 

@@ -51,7 +51,7 @@ def test_workers_see_the_envs_of_one_process_and_act_with_current_weights_and_st
             wanted.episodes["default"].returns
         )
         chosen = policy.get_actions(batch["obs"])
-        likeliest = np.exp(chosen.log_prob)
+        likeliest = np.exp(chosen.log_probs)
         chances = np.where(chosen.raw_action == batch["actions"], likeliest, 1 - likeliest)
         np.testing.assert_allclose(np.exp(batch["log_probs"]), chances, atol=1e-5)
         policy.encoder.update(batch["obs"])
@@ -84,7 +84,7 @@ def test_a_worker_that_crashes_or_hangs_is_replaced_and_one_that_always_does_end
         (tmp_path / "always").touch()
         with pytest.raises(EnvError, match="died, 4 times in a row"):
             trainer.train(ROLLOUT)
-    assert Policy.load(tmp_path / "run").encoder.count == 3 * ROLLOUT
+    assert Policy.load(tmp_path / "run").encoder.leaves[0].count == 3 * ROLLOUT
 
 
 def test_closing_closes_the_workers_envs_and_ends_them(tmp_path):

@@ -12,6 +12,7 @@ from rollick.envs import UsageError
 from rollick.rl import ModelConfig, Policy, Trainer, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.evaluation import copies_for, evaluate, record_video
+from rollick.rl.exploration import ExplorationConfig
 from rollick.rl.policy import export_onnx
 from rollick.rl.trainer import ExperimentFolder, merge_settings, seed_globals, to_yaml
 
@@ -86,7 +87,11 @@ def _read(run: Path, which: Which) -> Checkpoint:
 
 
 def _load_policy(checkpoint: Checkpoint, pairs: Sequence[str]) -> Policy:
-    """Load with ``model.custom`` and ``model.kwargs`` as given again, if they are."""
-    given = ModelConfig.parse(merge_settings(*parse_settings(pairs)).get("model", {}))
-    custom: Any = given.custom
-    return Policy.load(checkpoint, model=custom, model_kwargs=given.kwargs)
+    """Load with the code, and the arguments for it, that are given again."""
+    given = merge_settings(*parse_settings(pairs))
+    model = ModelConfig.parse(given.get("model", {}))
+    again = {key: getattr(model, key) for key in ("custom", "kwargs", "distribution")}
+    explores: Any = ExplorationConfig.model_validate(given.get("exploration", {})).type
+    return Policy.load(
+        checkpoint, model={key: one for key, one in again.items() if one}, exploration=explores
+    )

@@ -13,6 +13,7 @@ from rollick.cli._flags import parse_seeds, parse_settings, quoted
 from rollick.cli._reporting import Report
 from rollick.envs import UsageError, import_extra
 from rollick.rl import Config, Trainer, TrainResult, load_config
+from rollick.rl.algorithms import find_algorithm
 from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.trainer import ExperimentFolder, merge_settings
 
@@ -61,7 +62,8 @@ def train(
     with Trainer(settings, out=out, resume=resume) as trainer:
         config, start = trainer.config, trainer.result.steps
         verb = f"Resuming at step {start:,}:" if resume else "Training"
-        report.say(f"{verb} {config.algo.upper()} on {config.env}, seed {config.seed}, in {out}")
+        name = find_algorithm(config.algo).__name__
+        report.say(f"{verb} {name} on {config.env}, seed {config.seed}, in {out}")
         try:
             with show_progress(trainer, report.stream):
                 trainer.train()

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from rollick.rl.batch import SampleBatch
     from rollick.rl.evaluation import RolloutWorker, evaluate
     from rollick.rl.exploration import Schedule
-    from rollick.rl.models import Model, ModelConfig
+    from rollick.rl.models import ModelConfig
     from rollick.rl.policy import ActionInfo, Policy
     from rollick.rl.trainer import Callback, Trainer, TrainResult, load_config
 
@@ -16,7 +16,6 @@ __all__ = [
     "ActionInfo",
     "Callback",
     "Config",
-    "Model",
     "ModelConfig",
     "PPOConfig",
     "Policy",
@@ -34,7 +33,6 @@ _HOMES = {
     "ActionInfo": "policy",
     "Callback": "trainer",
     "Config": "algorithms",
-    "Model": "models",
     "ModelConfig": "models",
     "PPOConfig": "algorithms",
     "Policy": "policy",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias, get_args
 
 import numpy as np
 from pydantic import (
@@ -52,8 +52,9 @@ class Settings(BaseModel):
         found = []
         for name, field in cls.model_fields.items():
             found.append(name)
-            if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
-                found += [f"{name}.{inner}" for inner in field.annotation.keys()]  # noqa: SIM118
+            for kind in (field.annotation, *get_args(field.annotation)):
+                if isinstance(kind, type) and issubclass(kind, Settings):
+                    found += [f"{name}.{inner}" for inner in kind.keys()]  # noqa: SIM118
         return found
 
     @classmethod
@@ -77,6 +78,19 @@ def load_code(code: str | Callable[..., Any], key: str) -> Any:
         raise UsageError(
             f"{key}: {error} Pass it again: in Python, or with --set {key}=FILE.py:NAME"
         ) from error
+
+
+def load_class(code: str | Callable[..., Any], base: type, key: str) -> Any:
+    """Return the subclass of ``base`` that a setting stands for.
+
+    A checkpoint can name anything importable, so nothing else is ever called.
+    """
+    found = load_code(code, key)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        is_keras = any(one.__module__.startswith("keras.") for one in getattr(found, "__mro__", ()))
+        hint = " Set KERAS_BACKEND=torch before Keras is imported." if is_keras else ""
+        raise UsageError(f"{key}: {code} is not a subclass of {base.__name__}.{hint}")
+    return found
 
 
 def _number(value: Any) -> Any:

@@ -18,10 +18,12 @@ class SampleBatch:
     ============== ==================================================================
     ``obs``        What the agent saw.
     ``masks``      The actions that it was allowed, if the env gives masks.
-    ``actions``    What the policy drew, before any scaling or clipping for the env.
-    ``log_probs``  The log-probability of that draw.
+    ``states``     What it remembered until then, if the policy has memory.
+    ``actions``    The raw action: what the policy drew, before scaling and clipping.
+    ``log_probs``  The log-probability of each part of that draw.
     ``rewards``    What the agent earned until its next decision or its ending.
     ``next_obs``   What it saw then: at an ending, the final observation.
+    ``next_masks`` What it was allowed then, if the env gives masks.
     ``terminated`` Whether the episode reached a true end.
     ``truncated``  Whether the episode was cut short, by a time limit for instance.
     ``agents``     The agent's id.
@@ -61,6 +63,14 @@ class SampleBatch:
         """Return the rows that a slice, a mask or an array of indices selects."""
         index: Any = rows
         return SampleBatch(**{name: column[index] for name, column in self._columns.items()})
+
+    def replace(self, **columns: ArrayLike) -> "SampleBatch":
+        """Return a batch with these columns added, or in place of those of the same name."""
+        return SampleBatch(**{**self._columns, **columns})
+
+    def select(self, *names: str) -> "SampleBatch":
+        """Return a batch with only those of the named columns that this one has."""
+        return SampleBatch(**{name: self[name] for name in names if name in self})
 
     def trajectory_ends(self) -> NDArray[np.bool_]:
         """Mark each row whose next step is not the next row, as when its episode ends."""

@@ -2,19 +2,28 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from pydantic import Field
-from torch import Tensor
+from pydantic import Field, model_validator
+from torch import Tensor, nn
 
 from rollick.rl._settings import Integer, Real
 from rollick.rl.algorithms._algorithm import Algorithm
 from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
-from rollick.rl.execution import Learner, RewardScaler, ValueEstimator, standardize
+from rollick.rl.execution import (
+    Learner,
+    Minibatch,
+    RewardScaler,
+    StateCritic,
+    ValueEstimator,
+    standardize,
+)
 from rollick.rl.exploration import Schedule
+from rollick.rl.models import ActionDistribution, Recall
 from rollick.rl.policy import Policy
 
 
@@ -39,6 +48,16 @@ class ActorCriticConfig(Config):
     entropy_weight: Schedule = Field(
         default=Schedule(start=0), description="The weight of the entropy bonus."
     )
+    entropy_per_branch: bool = Field(
+        default=False,
+        description="Whether all continuous dimensions count as one branch, with their mean "
+        "entropy. If not, every entropy is summed.",
+    )
+    ratio_per_dimension: bool = Field(
+        default=False,
+        description="Whether each dimension and branch has a probability ratio of its own, and "
+        "the policy loss is their mean. If not, the whole action has one.",
+    )
     value_weight: Real = Field(
         default=0.5, ge=0, description="The weight of the squared value error."
     )
@@ -46,11 +65,21 @@ class ActorCriticConfig(Config):
         default=0.5, gt=0, description="The largest norm of a gradient, or `null` for no limit."
     )
     normalize_reward: bool = Field(
-        default=True, description="Whether rewards are scaled by the running size of returns."
+        default=True,
+        description="Whether each signal's rewards are scaled by the running size of its returns.",
     )
     normalize_advantages: bool = Field(
         default=True, description="Whether each rollout's advantages get mean 0 and deviation 1."
     )
+
+    @model_validator(mode="after")
+    def _check_is_on_policy(self) -> Self:
+        if self.exploration.type not in (None, "sampling") or self.exploration.random_steps:
+            raise ValueError(
+                f"{self.algo} learns from its own draws, so its exploration must be sampling. "
+                "Raise entropy_weight, or add rewards.curiosity or rewards.rnd"
+            )
+        return self
 
 
 class ActorCritic(Algorithm):
@@ -59,45 +88,42 @@ class ActorCritic(Algorithm):
     Args:
         config: The run's settings.
         policy: The policy to improve.
+
+    Attributes:
+        critic: Estimates a value for each reward signal.
     """
+
+    config: ActorCriticConfig
 
     def __init__(self, config: ActorCriticConfig, policy: Policy) -> None:
         super().__init__(config, policy)
-        self.config = config
         self.steps_per_iteration = config.num_envs * config.rollout_steps
-        rows = min(config.minibatch_size, self.steps_per_iteration)
-        self.reward_scaler = RewardScaler(config.gamma)
+        self.critic = StateCritic(policy, len(self.rewards))
+        self.reward_scalers = nn.ModuleList(map(RewardScaler, self.rewards.gammas))
+        rows = min(max(min(config.minibatch_size, self.steps_per_iteration), 256), 1024)
         self.estimate_values = ValueEstimator(
-            policy, rows=min(max(rows, 256), 1024), capture=config.capture
+            policy, self.critic, rows=rows, capture=config.capture
         )
+        self._window = config.model.sequence_length if policy.memory_size else 1
         self.learner = Learner(
-            policy,
+            nn.ModuleList([policy, self.critic]),
             self.loss,
-            minibatch_size=rows,
+            window=self._window,
             max_grad_norm=config.max_grad_norm,
             capture=config.capture,
         )
 
-    @property
-    def gradient_steps(self) -> int:
-        """How many optimiser steps it has taken in the whole run."""
-        return int(self.learner.optimizer.steps)
-
     @abstractmethod
     def estimate(
-        self,
-        batch: SampleBatch,
-        rewards: NDArray[Any],
-        values: NDArray[Any],
-        next_values: NDArray[Any],
+        self, batch: SampleBatch, values: NDArray[Any], next_values: NDArray[Any], gamma: float
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return each row's advantage, and the target for its value."""
+        """Return each row's advantage and the target for its value, given one signal's rewards."""
 
     @abstractmethod
     def policy_terms(
         self, log_ratio: Tensor, ratio: Tensor, advantages: Tensor, settings: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
-        """Return each row's ``policy_loss``, and anything else to log.
+        """Return the ``policy_loss`` for each ratio, and anything else to log.
 
         Args:
             log_ratio: How much likelier each action is now than when it was taken, as a logarithm.
@@ -107,49 +133,98 @@ class ActorCritic(Algorithm):
         """
 
     def learn(
-        self, batch: SampleBatch, progress: float, rng: np.random.Generator
+        self, batch: SampleBatch, settings: dict[str, float], rng: np.random.Generator
     ) -> dict[str, float]:
-        """Estimate advantages, descend the loss, then update the observation statistics."""
+        """Estimate advantages, and descend the loss."""
         config = self.config
-        rewards = self.reward_scaler(batch) if config.normalize_reward else batch["rewards"]
-        values, next_values = self.estimate_values(batch)
-        advantages, targets = self.estimate(batch, rewards, values, next_values)
-        explained_variance = 1 - (targets - values).var() / (targets.var() or np.nan)
+        examples = batch.select("obs", "masks", "states", "actions", "log_probs")
+        states = self.estimate_values.states(batch)
+        if states is not None:
+            restarts = np.roll(batch.trajectory_ends(), 1).astype(np.float32)
+            examples = examples.replace(critic_states=states, restarts=restarts)
+        values, advantages, targets = self._advantages(batch, states)
         if config.normalize_advantages:
             advantages = standardize(advantages)
-
-        examples = SampleBatch(
-            **{key: batch[key] for key in ("obs", "masks", "actions", "log_probs") if key in batch},
-            advantages=advantages.astype(np.float32),
-            targets=targets.astype(np.float32),
+        if not config.ratio_per_dimension:
+            examples = examples.replace(log_probs=batch["log_probs"].sum(axis=1))
+        metrics = self.learner.learn(
+            examples.replace(advantages=advantages.astype("f"), values=values, targets=targets),
+            settings,
+            minibatch_size=min(config.minibatch_size, self.steps_per_iteration),
+            epochs=config.epochs,
+            rng=rng,
         )
-        settings = {key: one.value(progress) for key, one in config if isinstance(one, Schedule)}
-        metrics = self.learner.learn(examples, settings, epochs=config.epochs, rng=rng)
-        # Only now: the loss must see observations as the policy saw them when it acted.
-        self.policy.encoder.update(batch["obs"])
-        metrics["explained_variance"] = float(explained_variance)
-        return metrics | settings | self.policy.head.metrics()
+        unexplained = (targets - values)[:, 0].var() / (targets[:, 0].var() or np.nan)
+        return metrics | {"explained_variance": float(1 - unexplained)}
 
-    def loss(
-        self, batch: Mapping[str, Tensor], settings: Mapping[str, Tensor]
-    ) -> dict[str, Tensor]:
+    def loss(self, batch: Minibatch, settings: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the loss of each row, with its parts and how far the policy has moved."""
-        distribution, values = self.policy(batch["obs"], batch.get("masks"))
-        log_ratio = distribution.log_prob(batch["actions"]) - batch["log_probs"]
+        config, (distribution, values) = self.config, self.evaluate(batch)
+        advantages, is_split = batch["advantages"], config.ratio_per_dimension
+        log_probs = (distribution.log_probs if is_split else distribution.log_prob)(
+            batch["actions"]
+        )
+        log_ratio = log_probs - batch["log_probs"]
         ratio = log_ratio.exp()
-        terms = self.policy_terms(log_ratio, ratio, batch["advantages"], settings)
-        error = values - batch["targets"]
-        value_loss, entropy = error * error, distribution.entropy()
-        loss = terms["policy_loss"] + self.config.value_weight * value_loss
-        if self.config.entropy_weight != Schedule(start=0):
+        advantages = advantages.unsqueeze(1) if is_split else advantages
+        terms = self.policy_terms(log_ratio, ratio, advantages, settings)
+        terms["kl"] = ratio - 1 - log_ratio
+        if is_split:
+            terms = {name: term.mean(1) for name, term in terms.items()}
+        errors = self.value_errors(values, batch, settings)
+        value_loss = errors.squeeze(1) if errors.shape[1] == 1 else errors.mean(1)
+        entropy = self._entropy(distribution)
+        loss = terms["policy_loss"] + config.value_weight * value_loss
+        if config.entropy_weight != Schedule(start=0):
             loss = loss - settings["entropy_weight"] * entropy
-        return {
-            "loss": loss,
-            **terms,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "kl": ratio - 1 - log_ratio,
-        }
+        return {"loss": loss, **terms, "value_loss": value_loss, "entropy": entropy}
+
+    def evaluate(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
+        """Return the policy's distribution and the critic's values for each row."""
+        policy, trunk = self.policy, self.critic.trunk
+        inputs = policy.encoder(batch["obs"])
+        recall = Recall(batch.get("states"), self._window, batch.get("restarts"))
+        features, _ = policy.network.trunk(inputs, recall)
+        distribution = policy.head(policy.network.dense(features), batch.get("masks"))
+        if trunk is not None:
+            features, _ = trunk(inputs, recall._replace(states=batch.get("critic_states")))
+        return distribution, self.critic.dense(features)
+
+    def value_errors(
+        self, values: Tensor, batch: Minibatch, settings: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Return the squared error of each signal's value."""
+        error: Tensor = values - batch["targets"]
+        return error * error
+
+    def _entropy(self, distribution: ActionDistribution) -> Tensor:
+        cut = self.policy.head.continuous
+        if not self.config.entropy_per_branch or cut < 2:
+            return distribution.entropy()
+        parts = distribution.entropies()
+        return torch.cat([parts[:, :cut] / cut, parts[:, cut:]], 1).sum(1)
+
+    def _advantages(
+        self, batch: SampleBatch, states: NDArray[Any] | None
+    ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """Return each signal's values, the sum of their advantages, and each one's targets."""
+        signals = self.rewards
+        past_ends = not signals.is_episodic.all()
+        values, next_values = self.estimate_values(batch, states, past_ends=past_ends)
+        total, targets = np.zeros(len(batch)), np.empty_like(values)
+        for n, rewards in enumerate(signals(batch).T):
+            own = batch.replace(rewards=rewards)
+            if self.config.normalize_reward:
+                rewards = self.reward_scalers[n](own)
+            own = own.replace(rewards=rewards * signals.strengths[n])
+            if not signals.is_episodic[n]:
+                ended = own["terminated"] | own["truncated"]
+                own = own.replace(terminated=np.zeros_like(ended), truncated=ended)
+            advantages, targets[:, n] = self.estimate(
+                own, values[:, n], next_values[:, n], signals.gammas[n]
+            )
+            total += advantages
+        return values, total, targets
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> dict[str, Tensor]:

@@ -4,18 +4,23 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
+from rollick.rl.execution import Learner, ReplayBuffer
+from rollick.rl.exploration import Schedule
 from rollick.rl.policy import Policy
+from rollick.rl.rewards import Rewards
 
 
 class Algorithm(nn.Module, ABC):
     """Improves one policy from experience.
 
-    The trainer collects :attr:`steps_per_iteration` decisions, calls :meth:`learn`, and repeats.
-    Whatever must survive a resume is a parameter or buffer of this module.
+    The trainer calls :meth:`prepare`, collects :attr:`steps_per_iteration` decisions, calls
+    :meth:`train_on`, and repeats. A subclass writes :meth:`learn`. Whatever must survive a resume
+    is a parameter or buffer of this module, or is in its :attr:`replay`.
 
     Args:
         config: An instance of :attr:`config_class`.
@@ -24,28 +29,61 @@ class Algorithm(nn.Module, ABC):
     Attributes:
         config_class: The config with this algorithm's keys.
         steps_per_iteration: How many decisions it wants between calls of :meth:`learn`.
+        learner: The learner whose steps count as the run's. A subclass makes it.
+        rewards: The reward signals.
+        replay: Its replay buffer, if it has one.
+        steps: How many transitions it had been given before the current batch.
     """
 
     config_class: ClassVar[type[Config]]
     steps_per_iteration: int
+    learner: Learner
+    steps: Tensor
 
     def __init__(self, config: Any, policy: Policy) -> None:
         super().__init__()
-        self.policy = policy
+        self.config, self.policy = config, policy
+        self.replay: ReplayBuffer | None = None
+        self.rewards = Rewards(config.rewards, config.gamma, policy, capture=config.capture)
+        self.register_buffer("steps", torch.tensor(0))
+        self._schedules = {key: one for key, one in config if isinstance(one, Schedule)}
 
     @property
-    @abstractmethod
     def gradient_steps(self) -> int:
         """How many optimiser steps it has taken in the whole run."""
+        return int(self.learner.optimizer.steps)
 
     @abstractmethod
     def learn(
-        self, batch: SampleBatch, progress: float, rng: np.random.Generator
+        self, batch: SampleBatch, settings: dict[str, float], rng: np.random.Generator
     ) -> dict[str, float]:
         """Learn from new transitions, and return numbers to log.
+
+        Args:
+            batch: What the policy did since the last call.
+            settings: The current value of each schedule in the config.
+            rng: The source of any NumPy randomness.
+        """
+
+    def prepare(self, progress: float) -> None:
+        """Set the policy's exploration for a run that is a fraction ``progress`` done."""
+        self.policy.exploration.advance(progress, int(self.steps))
+
+    def train_on(
+        self, batch: SampleBatch, progress: float, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """Call :meth:`learn`, and then update all that lies below the algorithm.
 
         Args:
             batch: What the policy did since the last call.
             progress: The fraction of the run that was done before this batch, for schedules.
             rng: The source of any NumPy randomness.
         """
+        policy, steps = self.policy, int(self.steps)
+        settings = {key: one.value(progress, steps) for key, one in self._schedules.items()}
+        metrics = self.learn(self.rewards.clipped(batch), settings, rng)
+        metrics |= self.rewards.learn(batch, rng)
+        # Only now: the loss must see observations as the policy saw them when it acted.
+        policy.review(batch)
+        self.steps.fill_(steps + len(batch))
+        return metrics | settings | policy.head.metrics() | policy.exploration.metrics()

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import gymnasium
+import torch
 from pydantic import Field, field_validator
 
-from rollick.envs import EnvFactory, UsageError, did_you_mean
+from rollick.envs import Behavior, EnvFactory, UsageError, did_you_mean
 from rollick.rl._settings import Arguments, Code, Integer, Real, Settings, load_code
-from rollick.rl.models import ModelConfig
+from rollick.rl.exploration import ExplorationConfig
+from rollick.rl.models import HeadConfig, ModelConfig
+from rollick.rl.policy import Policy
+from rollick.rl.rewards import RewardsConfig
 
 
 class _Wrapper(Settings):
@@ -32,7 +36,14 @@ class Config(Settings):
 
     Make one with :func:`~rollick.rl.trainer.load_config`, or pass the keys straight to
     :class:`~rollick.rl.trainer.Trainer`.
+
+    Attributes:
+        model_defaults: The algorithm's own defaults for keys of ``model``.
+        exploration_defaults: Those for keys of ``exploration``.
     """
+
+    model_defaults: ClassVar[dict[str, Any]] = {}
+    exploration_defaults: ClassVar[dict[str, Any]] = {}
 
     env: Code = Field(
         description="A Gymnasium id (also as `module:Id`), `envpool:Id`, `module:name` or "
@@ -44,7 +55,7 @@ class Config(Settings):
         description="Wrappers, innermost first. Each is a name from `gymnasium.wrappers` or an "
         "import path, alone or as `{name: ..., kwargs: {...}}`.",
     )
-    algo: str = Field(description="The algorithm.")
+    algo: Code = Field(description="The algorithm, or your own `Algorithm` subclass or its path.")
     seed: Integer | None = Field(
         default=None, ge=0, description="Fixes the whole run. By default one is drawn, and saved."
     )
@@ -82,12 +93,21 @@ class Config(Settings):
     )
     device: str = Field(
         default="auto",
-        description="`cpu`, `cuda` or `cuda:N`. `auto` is the CPU, where dense models fit.",
+        description="`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU, if there is one, for "
+        "convolutions and for dense models too large for a CPU to keep up with it.",
     )
     capture: bool = Field(
         default=True, description="Whether to capture and replay. Turn it off to debug a model."
     )
     model: ModelConfig = Field(default_factory=ModelConfig, description="The network.")
+    exploration: ExplorationConfig = Field(
+        default_factory=ExplorationConfig, description="How actions are chosen while training."
+    )
+    rewards: RewardsConfig = Field(default_factory=RewardsConfig, description="What is learned.")
+    gamma: Real = Field(default=0.99, ge=0, le=1, description="The discount per step.")
+    max_entities: Integer = Field(
+        default=64, gt=0, le=65_536, description="The longest list in a `Sequence` observation."
+    )
     normalize_obs: bool = Field(
         default=True, description="Whether Box observations are standardised by running statistics."
     )
@@ -114,7 +134,35 @@ class Config(Settings):
 
     def env_factory(self) -> EnvFactory:
         """Return what builds this config's env, with its arguments and wrappers."""
-        return EnvFactory(self.env, self.env_kwargs, [wrapper.wrap for wrapper in self.wrappers])
+        wrappers = [wrapper.wrap for wrapper in self.wrappers]
+        return EnvFactory(self.env, self.env_kwargs, wrappers, max_entities=self.max_entities)
+
+    def head_config(self) -> HeadConfig:
+        """Return what this algorithm needs a policy's outputs to mean."""
+        return HeadConfig()
+
+    def exploration_config(self) -> ExplorationConfig:
+        """Return the exploration's settings, with the algorithm's defaults filled in."""
+        is_usual = self.exploration.type in (None, self.exploration_defaults.get("type"))
+        defaults = self.exploration_defaults if is_usual else {}
+        return self.exploration.resolved(**{"type": "sampling", "per_worker": False} | defaults)
+
+    def make_policy(self, behavior: Behavior, device: torch.device | str = "cpu") -> Policy:
+        """Return a new policy of the kind that this algorithm trains, for a behaviour's spaces.
+
+        Raises:
+            rollick.envs.UsageError: If the algorithm, model or exploration cannot work with them.
+        """
+        return Policy(
+            behavior.observation_space,
+            behavior.action_space,
+            self.model.resolved(behavior.observation_space, **self.model_defaults),
+            head=self.head_config(),
+            exploration=self.exploration_config(),
+            normalize_obs=self.normalize_obs,
+            device=device,
+            capture=self.capture,
+        )
 
     @field_validator("wrappers", mode="before")
     @classmethod

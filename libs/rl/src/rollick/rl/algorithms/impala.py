@@ -1,14 +1,14 @@
 """IMPALA (Espeholt et al., 2018), and APPO, which is IMPALA with PPO's loss."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from rollick.rl._settings import Integer, Real
+from rollick.rl._settings import Code, Integer, Real
 from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig, clipped_surrogate
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import vtrace
@@ -28,14 +28,14 @@ class _VTraceConfig(ActorCriticConfig):
 class IMPALAConfig(_VTraceConfig):
     """The keys of an IMPALA run."""
 
-    algo: Literal["impala"] = Field(default="impala", description="The algorithm.")
+    algo: Code = Field(default="impala", description="The algorithm.")
     epochs: Integer = Field(default=1, gt=0, description="Passes over each rollout.")
 
 
 class APPOConfig(_VTraceConfig):
     """The keys of an APPO run."""
 
-    algo: Literal["appo"] = Field(default="appo", description="The algorithm.")
+    algo: Code = Field(default="appo", description="The algorithm.")
     epochs: Integer = Field(default=2, gt=0, description="Passes over each rollout.")
     clip: Schedule = Field(
         default=Schedule(start=0.2),
@@ -47,21 +47,17 @@ class _VTrace(ActorCritic):
     config: _VTraceConfig
 
     def estimate(
-        self,
-        batch: SampleBatch,
-        rewards: NDArray[Any],
-        values: NDArray[Any],
-        next_values: NDArray[Any],
+        self, batch: SampleBatch, values: NDArray[Any], next_values: NDArray[Any], gamma: float
     ) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return V-trace's advantages and targets, which allow for an older policy having acted."""
-        log_ratios = self.estimate_values.log_probs(batch) - batch["log_probs"]
+        log_ratios = self.estimate_values.log_probs(batch) - batch["log_probs"].sum(axis=1)
         return vtrace(
             batch,
-            rewards=rewards,
+            rewards=batch["rewards"],
             values=values,
             next_values=next_values,
             weights=np.exp(np.minimum(log_ratios, np.log(self.config.max_ratio))),
-            gamma=self.config.gamma,
+            gamma=gamma,
             gae_lambda=self.config.gae_lambda,
         )
 

@@ -144,6 +144,9 @@ class Captured:
             raise CaptureError("two calls with the same input did different work")
         if self._device.type == "cuda":
             return CudaReplay(self._function, buffers, first, self._device)
+        if first.select("convolution_backward"):
+            # Python's overhead is nothing beside this work, which ONNX Runtime has no kernel for.
+            return Replay(self._function, buffers, self._device)
         replay = OnnxReplay(self._function, buffers, first)
         replay.check()
         return replay

@@ -4,7 +4,8 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
+from statistics import fmean
 from typing import Any, NoReturn
 
 import cloudpickle
@@ -36,8 +37,8 @@ class Sampler:
 
     worker: RolloutWorker
 
-    def __init__(self, recipe: bytes, copies: int, seed: int) -> None:
-        self._recipe, self._copies, self._seed = recipe, copies, seed
+    def __init__(self, recipe: bytes, copies: int, seed: int, place: tuple[int, int]) -> None:
+        self._recipe, self._copies, self._seed, self._place = recipe, copies, seed, place
 
     def prepare(self) -> None:
         """Build the envs. Not in the constructor, where a user's error would look like a crash."""
@@ -46,7 +47,8 @@ class Sampler:
             seed_globals(self._seed)
             make_env, make_policy = cloudpickle.loads(self._recipe)
             self.policy = make_policy()
-            self.worker = RolloutWorker(make_env(self._copies, seed=self._seed), self.policy)
+            env = make_env(self._copies, seed=self._seed)
+            self.worker = RolloutWorker(env, self.policy, place=self._place)
 
     def close(self) -> None:
         """Close the envs."""
@@ -133,7 +135,8 @@ class Crew:
                 rt.kill(actor)
 
     def _start(self, index: int, cpus: float) -> Any:
-        arguments = self._recipe, self._copies[index], self.seed_of(index)
+        place = self._offsets[index], self._offsets[-1]
+        arguments = self._recipe, self._copies[index], self.seed_of(index), place
         return self._kind.options(num_cpus=cpus).remote(*arguments)
 
 
@@ -149,9 +152,7 @@ def join(rollouts: Sequence[tuple[int, Rollout]], count: int) -> Rollout:
         parts = [
             (i, one.batches[name], one.episodes[name]) for i, one in rollouts if name in one.batches
         ]
-        renamed = [
-            SampleBatch(**{**b.columns, "agents": b["agents"] * count + i}) for i, b, _ in parts
-        ]
+        renamed = [b.replace(agents=b["agents"] * count + i) for i, b, _ in parts]
         batches[name] = SampleBatch.concat(
             [batch for batch in renamed if len(batch)] or renamed[:1]
         )
@@ -161,4 +162,9 @@ def join(rollouts: Sequence[tuple[int, Rollout]], count: int) -> Rollout:
         # Interleaved, so that the last episodes are the latest of every worker.
         places = np.concatenate([np.linspace(0, 1, len(e) + 2)[1:-1] for _, _, e in parts])
         episodes[name] = ended.take(np.argsort(places, kind="stable"))
-    return Rollout(sum(rollout.steps for _, rollout in rollouts), batches, episodes)
+    reports = [rollout.metrics for _, rollout in rollouts]
+    metrics = {
+        name: fmean(report[name] for report in reports if name in report)
+        for name in dict.fromkeys(chain(*reports))
+    }
+    return Rollout(sum(rollout.steps for _, rollout in rollouts), batches, episodes, metrics)

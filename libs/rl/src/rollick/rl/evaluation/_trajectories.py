@@ -15,7 +15,7 @@ from rollick.envs import Decisions, Endings
 from rollick.rl._arrays import grown
 from rollick.rl.batch import SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
-from rollick.rl.policy import ActionInfo
+from rollick.rl.policy import ActionInfo, Policy
 
 _DECIDED, _TERMINATED, _TRUNCATED = range(3)
 
@@ -27,17 +27,21 @@ class Trajectories:
         waiting: How many agents have been asked to act and have not.
     """
 
-    def __init__(self, obs_shape: tuple[int, ...], obs_dtype: np.dtype[Any]) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.waiting = 0
+        self._memory_size, self._has_state = policy.memory_size, bool(policy.state_size)
         self._size, self._capacity = 0, 256
         self._columns: dict[str, NDArray[Any]] = {}
-        self._add_column("obs", obs_shape, obs_dtype)
+        self._add_column("obs", policy.encoder.layout.shape, policy.encoder.dtype)
+        if self._memory_size:
+            self._add_column("states", (self._memory_size,), np.float32)
         self._add_column("agents", (), np.int64)
         self._add_column("rewards", (), np.float64)
         self._add_column("events", (), np.int8)
         self._stats: list[tuple[slice, Mapping[str, NDArray[np.float64]]]] = []
         # Of each agent's unfinished episode, by agent id.
         self._returns, self._lengths = np.zeros(0), np.zeros(0, np.int64)
+        self._states = np.zeros((0, policy.state_size), np.float32)
 
     @property
     def is_between_episodes(self) -> bool:
@@ -49,39 +53,48 @@ class Trajectories:
         self._size = self.waiting = 0
         self._columns["events"][:] = _DECIDED
         self._stats.clear()
-        self._returns[:], self._lengths[:] = 0, 0
+        self._returns[:], self._lengths[:], self._states[:] = 0, 0, 0
 
     def add_endings(self, endings: Endings) -> None:
         """Log endings. They come before the same step's decisions."""
         rows = self._append(endings)
         self._columns["events"][rows] = _TERMINATED + endings.truncated
+        if self._has_state:
+            self._states[endings.agents[endings.agents < len(self._states)]] = 0
         if endings.stats:
             self._stats.append((rows, {name: one.copy() for name, one in endings.stats.items()}))
 
     def add_decisions(self, decisions: Decisions) -> None:
         """Log the agents that must act."""
-        rows = self._append(decisions)
+        self._append(decisions)
         self.waiting = len(decisions.agents)
-        masks = decisions.masks
-        if masks is not None and "masks" not in self._columns:
-            self._add_column("masks", masks.shape[1:], np.bool_)[:] = True
-        if "masks" in self._columns:
-            self._columns["masks"][rows] = True if masks is None else masks
 
-    def question(self) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-        """Return the observations and masks of the waiting agents."""
+    def waiting_agents(self) -> NDArray[np.int64]:
+        """Return the ids of the agents that must act."""
+        return self._columns["agents"][self._size - self.waiting : self._size]
+
+    def question(self) -> tuple[NDArray[Any], NDArray[np.bool_] | None, NDArray[Any] | None]:
+        """Return the observations, masks and states of the waiting agents."""
         rows = slice(self._size - self.waiting, self._size)
-        masks = self._columns.get("masks")
-        return self._columns["obs"][rows], None if masks is None else masks[rows]
+        masks, states = self._columns.get("masks"), None
+        if self._has_state:
+            agents = self.waiting_agents()
+            self._states = grown(self._states, agents.max() + 1)
+            states = self._states.take(agents, axis=0)
+            if self._memory_size:
+                self._columns["states"][rows] = states[:, : self._memory_size]
+        return self._columns["obs"][rows], None if masks is None else masks[rows], states
 
     def answer(self, info: ActionInfo) -> None:
         """Log what the waiting agents did."""
         columns, rows = self._columns, slice(self._size - self.waiting, self._size)
         if "actions" not in columns:
             self._add_column("actions", info.raw_action.shape[1:], info.raw_action.dtype)
-            self._add_column("log_probs", (), np.float32)
+            self._add_column("log_probs", info.log_probs.shape[1:], np.float32)
         columns["actions"][rows] = info.raw_action
-        columns["log_probs"][rows] = info.log_prob
+        columns["log_probs"][rows] = info.log_probs
+        if info.state is not None:
+            self._states[self.waiting_agents(), : info.state.shape[1]] = info.state
         self.waiting = 0
 
     def drain(self) -> tuple[SampleBatch, Episodes]:
@@ -102,6 +115,8 @@ class Trajectories:
             for name, column in log.items()
             if name not in ("events", "rewards")
         }
+        if "masks" in log:
+            taken["next_masks"] = log["masks"].take(second, axis=0)
         t, episodes = self._count_episodes(taken["agents"], rewards, outcomes != _DECIDED, second)
         batch = SampleBatch(
             **taken,
@@ -131,6 +146,10 @@ class Trajectories:
         columns["obs"][rows] = events.obs
         columns["agents"][rows] = events.agents
         columns["rewards"][rows] = events.rewards
+        if events.masks is not None and "masks" not in columns:
+            self._add_column("masks", events.masks.shape[1:], np.bool_)[:] = True
+        if "masks" in columns:
+            columns["masks"][rows] = True if events.masks is None else events.masks
         return rows
 
     def _add_column(self, name: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:

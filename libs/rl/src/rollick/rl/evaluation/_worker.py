@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from gymnasium.spaces import Box, Space
+import numpy as np
+from numpy.typing import NDArray
 
 from rollick.envs import BatchEnv, Behavior, Steps, UsageError, check_steps
 from rollick.rl.batch import SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._trajectories import Trajectories
 from rollick.rl.policy import Policy
+from rollick.rl.policy._inputs import observation_form
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class RolloutWorker:
     Args:
         env: The env, which the caller closes.
         policies: The policy for each behaviour, or one for them all.
-        explore: Whether actions are drawn at random or are the most likely ones.
+        explore: Whether actions are as in training, or are the most likely ones.
+        place: The number of envs before these in a run, and in all, for per-worker exploration.
 
     Example:
         >>> from rollick.envs import EnvFactory
@@ -50,9 +52,16 @@ class RolloutWorker:
     """
 
     def __init__(
-        self, env: BatchEnv, policies: Policy | Mapping[str, Policy], *, explore: bool = True
+        self,
+        env: BatchEnv,
+        policies: Policy | Mapping[str, Policy],
+        *,
+        explore: bool = True,
+        place: tuple[int, int] | None = None,
     ) -> None:
         self.env, self._explore = env, explore
+        self._place = place or (0, env.num_envs)
+        self._ranked: set[str] = set()
         self._policies = policies
         self._lanes: dict[str, tuple[Policy, Trajectories]] = {}
         self._started = False
@@ -86,7 +95,8 @@ class RolloutWorker:
             actions = {}
             for name, (policy, log) in self._lanes.items():
                 if log.waiting:
-                    info = policy.act(*log.question(), explore=self._explore)
+                    ranks = self._ranks(log) if name in self._ranked else None
+                    info = policy.act(*log.question(), ranks, explore=self._explore)
                     log.answer(info)
                     actions[name] = info.action
             made += due
@@ -95,7 +105,7 @@ class RolloutWorker:
         for name, (_, log) in self._lanes.items():
             batches[name], episodes[name] = log.drain()
         self._started = True
-        return Rollout(made, batches, episodes)
+        return Rollout(made, batches, episodes, self.env.take_metrics())
 
     def unfinished(self, behavior: str) -> Episodes:
         """Return a behaviour's running episodes, as far as they have come."""
@@ -120,16 +130,24 @@ class RolloutWorker:
         if policy is None:
             raise UsageError(f"No policy was given for the behaviour '{name}' of {self.env.name}.")
         spaces = self.env.behaviors[name]
-        observes = _same_form(spaces.observation_space, policy.observation_space)
+        observes = observation_form(spaces.observation_space) == observation_form(
+            policy.observation_space
+        )
         if not observes or spaces.action_space != policy.action_space:
             raise UsageError(
                 f"The policy observes {policy.observation_space} and acts in "
                 f"{policy.action_space}, but {self.env.name} has {spaces.observation_space} and "
                 f"{spaces.action_space}."
             )
-        log = Trajectories(policy.observation_space.shape or (), policy.encoder.dtype)
+        log = Trajectories(policy)
         self._lanes[name] = policy, log
+        if policy.exploration.config.per_worker:
+            self._ranked.add(name)
         return policy, log
+
+    def _ranks(self, log: Trajectories) -> NDArray[np.float32]:
+        before, total = self._place
+        return ((log.waiting_agents() + before) % total / max(total - 1, 1)).astype(np.float32)
 
 
 def sole_behavior(env: BatchEnv) -> tuple[str, Behavior]:
@@ -141,10 +159,3 @@ def sole_behavior(env: BatchEnv) -> tuple[str, Behavior]:
     if len(env.behaviors) != 1:
         raise UsageError(f"{env.name} should have one behaviour, but has {list(env.behaviors)}.")
     return next(iter(env.behaviors.items()))
-
-
-def _same_form(a: Space[Any], b: Space[Any]) -> bool:
-    """Bounds on observations, and their precision, do not matter to a policy."""
-    if isinstance(a, Box) and isinstance(b, Box):
-        return a.shape == b.shape and (a.dtype == "uint8") == (b.dtype == "uint8")
-    return a == b

@@ -2,7 +2,10 @@
 
 from rollick.rl.execution._adam import Adam
 from rollick.rl.execution._async_sampling import AsyncSampler
+from rollick.rl.execution._columns import Inference, Minibatch, Stage
+from rollick.rl.execution._critics import ActionCritic, StateCritic
 from rollick.rl.execution._learner import DivergedError, Learner, Loss
+from rollick.rl.execution._replay import ReplayBuffer
 from rollick.rl.execution._returns import (
     RewardScaler,
     discounted_sums,
@@ -10,15 +13,23 @@ from rollick.rl.execution._returns import (
     standardize,
     vtrace,
 )
+from rollick.rl.execution._targets import Target
 from rollick.rl.execution._values import ValueEstimator
 
 __all__ = [
+    "ActionCritic",
     "Adam",
     "AsyncSampler",
     "DivergedError",
+    "Inference",
     "Learner",
     "Loss",
+    "Minibatch",
+    "ReplayBuffer",
     "RewardScaler",
+    "Stage",
+    "StateCritic",
+    "Target",
     "ValueEstimator",
     "discounted_sums",
     "estimate_advantages",

@@ -1,6 +1,6 @@
 """Adam over one flat vector, so that a step is a dozen operators whatever the model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,9 @@ class Adam(nn.Module):
         parameters: What to optimise. Those that need no gradient are left alone.
         max_grad_norm: The largest norm of the whole gradient, or ``None`` for no limit.
         epsilon: Added to the root of the second moment.
+
+    Attributes:
+        weights: The vector.
     """
 
     steps: Tensor
@@ -33,24 +36,17 @@ class Adam(nn.Module):
         super().__init__()
         self._max_grad_norm, self._epsilon = max_grad_norm, epsilon
         self._trained = [parameter for parameter in parameters if parameter.requires_grad]
-        self._weights = torch.cat([parameter.detach().flatten() for parameter in self._trained])
-        self.adopt_parameters()
-        self.register_buffer("steps", self._weights.new_zeros((), dtype=torch.float64))
-        self.register_buffer("first_moment", torch.zeros_like(self._weights))
-        self.register_buffer("second_moment", torch.zeros_like(self._weights))
+        self.weights = flatten_parameters(self._trained)
+        self.register_buffer("steps", self.weights.new_zeros((), dtype=torch.float64))
+        self.register_buffer("first_moment", torch.zeros_like(self.weights))
+        self.register_buffer("second_moment", torch.zeros_like(self.weights))
 
     def adopt_parameters(self) -> bool:
         """Bring into the vector each parameter that lies elsewhere, and tell whether any did.
 
         Assigning to ``parameter.data`` is what moves one out.
         """
-        moved, start = False, 0
-        for parameter in self._trained:
-            if parameter.data_ptr() != self._weights.data_ptr() + start * self._weights.itemsize:
-                part = self._weights[start : start + parameter.numel()].view(parameter.shape)
-                parameter.data, moved = part.copy_(parameter.detach()), True
-            start += parameter.numel()
-        return moved
+        return _move_into(self.weights, self._trained)
 
     def gradient(self, loss: Tensor) -> Tensor:
         """Return the gradient of ``loss`` as one vector."""
@@ -73,5 +69,22 @@ class Adam(nn.Module):
         root_second_bias = (1 - _BETA2**self.steps).float().sqrt()
         spread = self.second_moment.sqrt() + self._epsilon * root_second_bias
         step_size = learning_rate * root_second_bias / first_bias
-        self._weights -= self.first_moment / spread * step_size
+        self.weights -= self.first_moment / spread * step_size
         return norm
+
+
+def flatten_parameters(parameters: Sequence[nn.Parameter]) -> Tensor:
+    """Make the parameters views of one new vector, and return it."""
+    vector = torch.cat([parameter.detach().flatten() for parameter in parameters])
+    _move_into(vector, parameters)
+    return vector
+
+
+def _move_into(vector: Tensor, parameters: Sequence[nn.Parameter]) -> bool:
+    moved, start = False, 0
+    for parameter in parameters:
+        if parameter.data_ptr() != vector.data_ptr() + start * vector.itemsize:
+            part = vector[start : start + parameter.numel()].view(parameter.shape)
+            parameter.data, moved = part.copy_(parameter.detach()), True
+        start += parameter.numel()
+    return moved

@@ -146,7 +146,7 @@ class AsyncSampler:
             for name, batch in joined.batches.items()
         }
         metrics = {"policy_lag": float(np.mean(lags)), "policy_lag_max": max(lags)}
-        return Rollout(joined.steps, batches, joined.episodes, metrics)
+        return Rollout(joined.steps, batches, joined.episodes, {**joined.metrics, **metrics})
 
     def close(self) -> None:
         """Close the envs and end the workers."""

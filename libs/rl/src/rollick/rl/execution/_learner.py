@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,11 +14,13 @@ from rollick.envs import UsageError
 from rollick.rl.batch import SampleBatch
 from rollick.rl.capture import Captured, bucket_size
 from rollick.rl.execution._adam import Adam
+from rollick.rl.execution._columns import Minibatch, Stage
 
-Loss: TypeAlias = Callable[[Mapping[str, Tensor], Mapping[str, Tensor]], Mapping[str, Tensor]]
+Loss: TypeAlias = Callable[[Minibatch, Mapping[str, Tensor]], Mapping[str, Tensor]]
 """Takes a minibatch's columns and the current settings, and returns named terms, one number a row.
 
-The mean of the term called ``loss`` is minimised, and the means of all are reported.
+The mean of the term called ``loss`` is minimised, and the means of all are reported. Only a term
+called ``priority`` is not averaged: :meth:`Learner.step` returns it.
 """
 
 # On a CPU, a large minibatch's gradient is summed over shards of about this many rows. A shard's
@@ -31,17 +33,24 @@ class DivergedError(RuntimeError):
 
 
 class Learner(nn.Module):
-    """Minimises a loss over batches, in shuffled minibatches.
+    """Minimises a loss with Adam.
+
+    Either give :meth:`learn` a batch to pass over, or load its :attr:`stage`, call :meth:`step` on
+    rows of your choice, and then :meth:`report`.
 
     Args:
         module: What the loss trains. It is in train mode only during a step.
         loss: The loss.
-        minibatch_size: The most rows in a gradient step.
+        window: How many consecutive rows must stay together, for a network with memory.
         max_grad_norm: The largest norm of a gradient, or ``None`` for no limit.
+        epsilon: Adam's epsilon.
+        rate: The name of the setting that is its learning rate.
+        stage: Where its batches lie, if it shares them with another learner.
         capture: Whether the step is captured. If not, it runs in eager PyTorch.
 
     Attributes:
         optimizer: The optimiser, whose state is the learner's.
+        stage: Holds the batch that steps read.
     """
 
     def __init__(
@@ -49,22 +58,25 @@ class Learner(nn.Module):
         module: nn.Module,
         loss: Loss,
         *,
-        minibatch_size: int,
+        window: int = 1,
         max_grad_norm: float | None = None,
+        epsilon: float = 1e-5,
+        rate: str = "learning_rate",
+        stage: Stage | None = None,
         capture: bool = True,
     ) -> None:
         super().__init__()
-        self.optimizer = Adam(module.parameters(), max_grad_norm=max_grad_norm)
-        self._set_training, self._loss, self._minibatch_size = module.train, loss, minibatch_size
-        self._parameters_now = module.parameters
+        self.optimizer = Adam(module.parameters(), max_grad_norm=max_grad_norm, epsilon=epsilon)
+        self._set_training, self._loss = module.eval().train, loss
+        self._parameters_now, self._window, self._rate = module.parameters, window, rate
         self._trained = self._trainable()
-        self._device = self.optimizer.steps.device
-        # The step reads these where they lie, so a call passes only row numbers.
-        self._columns: dict[str, Tensor] = {}
-        self._settings: dict[str, Tensor] = {}
+        device = self.optimizer.steps.device
+        self._is_on_cpu, self.stage = device.type == "cpu", stage or Stage(device)
         self._terms: list[str] = []
-        self._descend, self._differentiate, self._step = (
-            Captured(function, "Learning", device=self._device, enabled=capture)
+        self._versions = [-1]  # Lists, since setting a module's attribute is slow.
+        self._results: list[NDArray[Any]] = []
+        self._descend, self._differentiate, self._apply_gradient = (
+            Captured(function, "Learning", device=device, enabled=capture)
             for function in (self._descend_at_once, self._gradient, self._update)
         )
 
@@ -73,48 +85,70 @@ class Learner(nn.Module):
         batch: SampleBatch,
         settings: Mapping[str, float],
         *,
+        minibatch_size: int,
         epochs: int,
         rng: np.random.Generator,
     ) -> dict[str, float]:
-        """Pass over ``batch`` in minibatches of nearly equal size.
+        """Pass over ``batch`` in shuffled minibatches of nearly equal size, and :meth:`report`.
 
         Args:
             batch: The columns that the loss reads.
-            settings: Numbers that may change between calls. They include ``learning_rate``.
+            settings: Numbers that may change between calls. They include the learning rate.
+            minibatch_size: The most rows in a gradient step.
             epochs: How many passes to make.
             rng: What shuffles the rows.
+        """
+        self.stage.load(batch, settings)
+        self._results.clear()
+        length = self._window
+        windows, most = -(-len(batch) // length), max(minibatch_size // length, 1)
+        count, size = -(-windows // most), min(most, bucket_size(windows))
+        size += -size % self._shards(size * length)
+        # Minibatches are padded to one size with rows of no weight, so that one capture serves.
+        real = (windows > np.arange(size * count).reshape(size, count).T).repeat(length, axis=1)
+        for _ in range(epochs):
+            starts = np.resize(rng.permutation(windows), (size, count)).T * length
+            rows = (starts[..., None] + np.arange(length)).reshape(count, -1)
+            counts = real & (rows < len(batch))
+            weights = np.divide(counts, counts.sum(axis=1, keepdims=True), dtype=np.float32)
+            for minibatch in zip(np.minimum(rows, len(batch) - 1), weights, strict=True):
+                self.step(*minibatch)
+        return self.report()
 
-        Returns:
-            The mean of each of the loss's terms, and of ``grad_norm``.
+    def step(self, rows: NDArray[np.int64], weights: NDArray[np.float32]) -> NDArray[Any] | None:
+        """Take one step on some rows of the stage, and return their ``priority`` if there is one.
+
+        Args:
+            rows: Which rows.
+            weights: Each row's share of the mean loss.
+        """
+        if not self._results or self._versions[0] != self.stage.version:
+            self._prepare()
+        shards = self._shards(len(rows))
+        if shards == 1 or len(rows) % (shards * self._window):
+            means, *priorities = self._descend(rows, weights)
+        else:
+            calls = list(zip(rows.reshape(shards, -1), weights.reshape(shards, -1), strict=True))
+            gradients, sums, *parts = zip(*self._differentiate.map(calls), strict=True)
+            totals = reduce(operator.iadd, gradients), reduce(operator.iadd, sums)
+            (means,), priorities = self._apply_gradient(*totals), [*map(np.concatenate, parts)]
+        self._results.append(means)
+        return priorities[0] if priorities else None
+
+    def report(self) -> dict[str, float]:
+        """Return the mean of each of the loss's terms, and of ``grad_norm``, since the last report.
 
         Raises:
             DivergedError: If one of those is not finite. The weights are then unusable.
         """
-        if self._trainable() != self._trained:
-            raise UsageError(
-                "The model's layers were replaced, frozen or thawed after its trainer was built. "
-                "Do that in the model's constructor."
-            )
-        self.optimizer.adopt_parameters()
-        self._hold(batch, settings)
-        count = -(-len(batch) // self._minibatch_size)
-        size = min(self._minibatch_size, bucket_size(len(batch)))
-        descend: Callable[..., list[NDArray[Any]]] = self._descend
-        if self._device.type == "cpu" and size // _SHARD_ROWS > 1:
-            shards = size // _SHARD_ROWS
-            descend, size = partial(self._descend_in_shards, shards), size + -size % shards
-        # Minibatches are padded to one size with rows of no weight, so that one capture serves.
-        real = len(batch) > np.arange(size * count).reshape(size, count).T
-        weights = (real / real.sum(axis=1, keepdims=True)).astype(np.float32, order="C")
-        results = []
-        for _ in range(epochs):
-            rows = np.resize(rng.permutation(len(batch)), (size, count)).T
-            results += [descend(*minibatch)[0] for minibatch in zip(rows, weights, strict=True)]
+        if not self._results:
+            return {}
+        means = dict(zip(self._terms, np.mean(self._results, axis=0).tolist(), strict=True))
+        self._results.clear()
         if self.optimizer.adopt_parameters():
             raise UsageError(
                 "The model assigns to a weight's .data as it runs. Change it in place."
             )
-        means = dict(zip(self._terms, np.mean(results, axis=0).tolist(), strict=True))
         if broken := [name for name, mean in means.items() if not np.isfinite(mean)]:
             raise DivergedError(
                 f"Learning diverged: {', '.join(broken)} became NaN or infinite. "
@@ -122,59 +156,42 @@ class Learner(nn.Module):
             )
         return means
 
+    def _prepare(self) -> None:
+        if self._trainable() != self._trained:
+            raise UsageError(
+                "The model's layers were replaced, frozen or thawed after its trainer was built. "
+                "Do that in the model's constructor."
+            )
+        self.optimizer.adopt_parameters()
+        if self._versions[0] != self.stage.version:
+            self._versions[0] = self.stage.version
+            for captured in (self._descend, self._differentiate, self._apply_gradient):
+                captured.forget()
+
     def _trainable(self) -> list[int]:
         return [id(parameter) for parameter in self._parameters_now() if parameter.requires_grad]
 
-    def _hold(self, batch: SampleBatch, settings: Mapping[str, float]) -> None:
-        if self._columns.keys() != set(batch) or self._settings.keys() != settings.keys():
-            self._columns = {name: torch.empty(0, device=self._device) for name in batch}
-            self._settings = {name: torch.zeros((), device=self._device) for name in settings}
-            self._forget()
-        for name, column in batch.columns.items():
-            if len(self._columns[name]) < len(column):
-                self._columns[name] = self._allocate(column)
-                self._forget()
-            room = self._columns[name][: len(column)]
-            if room.is_cuda:
-                room.copy_(torch.from_numpy(column))
-            else:
-                # PyTorch's copy would leave a thread spinning on a core that the shards need.
-                room.numpy()[...] = column
-        for name, value in settings.items():
-            self._settings[name].fill_(value)
+    def _shards(self, rows: int) -> int:
+        return max(min(rows // _SHARD_ROWS, rows // self._window), 1) if self._is_on_cpu else 1
 
-    def _forget(self) -> None:
-        for captured in (self._descend, self._differentiate, self._step):
-            captured.forget()
-
-    def _allocate(self, column: NDArray[Any]) -> Tensor:
-        """Return room for this column, and for the somewhat longer ones that may follow."""
-        shape = len(column) * 5 // 4, *column.shape[1:]
-        return torch.empty(shape, dtype=torch.from_numpy(column).dtype, device=self._device)
-
-    def _descend_in_shards(
-        self, count: int, rows: NDArray[Any], weights: NDArray[Any]
-    ) -> list[NDArray[Any]]:
-        shards = list(zip(rows.reshape(count, -1), weights.reshape(count, -1), strict=True))
-        gradients, means = zip(*self._differentiate.map(shards), strict=True)
-        return self._step(reduce(operator.iadd, gradients), reduce(operator.iadd, means))
-
-    def _descend_at_once(self, rows: Tensor, weights: Tensor) -> tuple[Tensor]:
-        return self._update(*self._gradient(rows, weights))
+    def _descend_at_once(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
+        gradient, means, *priorities = self._gradient(rows, weights)
+        return *self._update(gradient, means), *priorities
 
     @torch.enable_grad()
-    def _gradient(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-        minibatch = {name: column.index_select(0, rows) for name, column in self._columns.items()}
+    def _gradient(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
         self._set_training(True)
         try:
-            terms = self._loss(minibatch, self._settings)
+            terms = dict(self._loss(self.stage.take(rows), self.stage.settings))
         finally:
             self._set_training(False)
+        priorities = [terms.pop("priority").detach()] if "priority" in terms else []
         self._terms = [*terms, "grad_norm"]
         gradient = self.optimizer.gradient((terms["loss"] * weights).sum())
         with torch.no_grad():
-            return gradient, (torch.cat(list(terms.values())).view(len(terms), -1) * weights).sum(1)
+            means = (torch.cat(list(terms.values())).view(len(terms), -1) * weights).sum(1)
+        return gradient, means, *priorities
 
     def _update(self, gradient: Tensor, means: Tensor) -> tuple[Tensor]:
-        norm = self.optimizer.step(gradient, self._settings["learning_rate"])
+        norm = self.optimizer.step(gradient, self.stage.settings[self._rate])
         return (torch.cat([means, norm.view(1)]),)

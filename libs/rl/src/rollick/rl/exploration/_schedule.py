@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, model_serializer, model_validator
 
-from rollick.rl._settings import Real, Settings
+from rollick.rl._settings import Integer, Real, Settings
 
 
 class Schedule(Settings):
@@ -32,11 +32,15 @@ class Schedule(Settings):
     curve: Literal["linear", "exponential"] = Field(
         default="linear", description="How the value moves between points."
     )
+    over: Integer | None = Field(
+        default=None, gt=0, description="The steps that it spans, if not the run's total."
+    )
 
-    def value(self, progress: float) -> float:
-        """Return the value when a fraction ``progress`` of the run is done."""
+    def value(self, progress: float, steps: int = 0) -> float:
+        """Return the value after ``steps`` steps, which are a fraction ``progress`` of the run."""
         if self.end is None and not self.via:
             return self.start
+        progress = progress if self.over is None else steps / self.over
         fractions, values = self._points()
         if self.curve == "exponential":
             return float(np.exp(np.interp(progress, fractions, np.log(values))))

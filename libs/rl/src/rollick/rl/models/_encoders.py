@@ -1,37 +1,65 @@
-"""From raw observations to the floats that a model reads, for each kind of observation space."""
+"""From raw observations to the floats that a network reads, for every observation space."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rollick.envs import EnvError, UsageError
+from rollick.envs import EnvError
+from rollick.envs.spaces import Entities, Layout, split
 
 
 class Encoder(nn.Module):
-    """Turns a batch of raw observations into floats. This base class only converts them.
+    """Turns a batch of raw observations into floats: a tensor for each leaf of the space.
+
+    Discrete and MultiDiscrete leaves become one-hot vectors, and bytes that span 0 to 255 are
+    scaled to 0 to 1. Flags, entities, and planes that lie within ±1 are left as they are.
 
     Args:
-        shape: The shape of one encoded observation.
-        dtype: The type in which raw observations are stored and passed in.
+        space: The observation space.
+        normalize: Whether any other Box is standardised by running statistics.
+
+    Attributes:
+        layout: How members of the space are packed.
+        dtype: The type in which packed observations are stored and passed in.
+        shapes: The shape of each encoded leaf, for one observation.
     """
 
-    def __init__(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> None:
+    def __init__(self, space: Space[Any], *, normalize: bool = False) -> None:
         super().__init__()
-        self.shape, self.dtype = shape, np.dtype(dtype)
+        self.layout = Layout(space)
+        self.dtype = _with_float32(self.layout.dtype)
+        spaces: list[Any] = [leaf for _, leaf in self.layout.leaves]
+        self.leaves = nn.ModuleList(_encoder_of(leaf, normalize) for leaf in spaces)
+        self.shapes: list[tuple[int, ...]] = [
+            getattr(encoder, "shape", leaf.shape)
+            for encoder, leaf in zip(self.leaves, spaces, strict=True)
+        ]
+        self._normalizers = [
+            (n, leaf) for n, leaf in enumerate(self.leaves) if isinstance(leaf, Normalizer)
+        ]
 
-    def forward(self, obs: Tensor) -> Tensor:
-        """Return the encoded observations."""
-        return obs.float()
+    def forward(self, obs: Tensor | Sequence[Tensor]) -> list[Tensor]:
+        """Encode a tensor for each leaf, or the only one."""
+        leaves = [obs] if isinstance(obs, Tensor) else obs
+        return [encode(leaf) for encode, leaf in zip(self.leaves, leaves, strict=True)]
 
     def update(self, obs: NDArray[Any]) -> None:
-        """Learn from raw observations, if this encoder keeps statistics. Encoding never does."""
+        """Fold packed observations into any statistics. Encoding never does."""
+        leaves = split(obs)
+        for index, normalizer in self._normalizers:
+            normalizer.update(leaves[index])
+
+    def blank(self, rows: int) -> list[Tensor]:
+        """Return encoded observations of zeros, on the CPU."""
+        return [torch.zeros(rows, *shape) for shape in self.shapes]
 
 
-class Normalizer(Encoder):
+class Normalizer(nn.Module):
     """Standardises each number by its running mean and variance, and clips it to ±10.
 
     Args:
@@ -50,7 +78,7 @@ class Normalizer(Encoder):
     _scale: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__(shape)
+        super().__init__()
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -60,7 +88,7 @@ class Normalizer(Encoder):
 
     def forward(self, obs: Tensor) -> Tensor:
         """Return the standardised observations."""
-        return ((obs - self._shift) * self._scale).clamp(-10.0, 10.0)
+        return ((obs.float() - self._shift) * self._scale).clamp(-10.0, 10.0)
 
     def update(self, obs: NDArray[Any]) -> None:
         """Fold a batch of observations into the statistics."""
@@ -85,39 +113,49 @@ class Normalizer(Encoder):
             buffer.copy_(torch.as_tensor(value))
 
 
-def make_encoder(space: Space[Any], *, normalize: bool) -> Encoder:
-    """Return the encoder for an observation space.
+class _Scaled(nn.Module):
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self._factor = factor
 
-    Discrete observations become one-hot vectors, and bytes that span 0 to 255 are scaled to 0 to 1.
-    Any other Box is standardised if ``normalize`` is set.
-
-    Raises:
-        rollick.envs.UsageError: If the space is neither Box nor Discrete.
-    """
-    if isinstance(space, Discrete):
-        return _OneHot(space)
-    if not isinstance(space, Box):
-        raise UsageError(
-            f"Observations must be Box or Discrete, but this env's are {space!s:.200}. "
-            "Flatten them with the setting wrappers=[FlattenObservation]."
-        )
-    if space.dtype == np.uint8 and np.all(space.high == 255):
-        return _Pixels(space.shape, np.uint8)
-    return Normalizer(space.shape) if normalize else Encoder(space.shape)
-
-
-class _Pixels(Encoder):
     def forward(self, obs: Tensor) -> Tensor:
-        return obs.float() * (1 / 255)
+        return obs.float() if self._factor == 1 else obs.float() * self._factor
 
 
-class _OneHot(Encoder):
+class _OneHot(nn.Module):
+    owners: Tensor
     members: Tensor
 
-    def __init__(self, space: Discrete[Any]) -> None:
-        super().__init__((int(space.n),), np.int64)
-        members = torch.arange(int(space.n)) + int(space.start)
-        self.register_buffer("members", members, persistent=False)
+    def __init__(self, sizes: NDArray[Any], starts: NDArray[Any]) -> None:
+        super().__init__()
+        self.shape, self._count = (int(sizes.sum()),), len(sizes)
+        members = [np.arange(n) + int(start) for n, start in zip(sizes, starts, strict=True)]
+        owners = np.repeat(np.arange(len(sizes)), sizes.astype(np.int64))
+        self.register_buffer("owners", torch.tensor(owners), persistent=False)
+        self.register_buffer("members", torch.tensor(np.concatenate(members)), persistent=False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return (obs.unsqueeze(1) == self.members).float()
+        values = obs.long().reshape(-1, self._count)
+        values = values if self._count == 1 else values.index_select(1, self.owners)
+        return (values == self.members).float()
+
+
+def _encoder_of(space: Space[Any], normalize: bool) -> nn.Module:
+    if isinstance(space, Discrete | MultiDiscrete):
+        sizes = space.n if isinstance(space, Discrete) else space.nvec
+        return _OneHot(np.ravel(sizes), np.ravel(space.start))
+    if not isinstance(space, Box) or isinstance(space, Entities):
+        return _Scaled(1)
+    if space.dtype == np.uint8 and np.all(space.high == 255):
+        return _Scaled(1 / 255)
+    is_planes = len(space.shape) >= 3 and space.low.min() >= -1 and space.high.max() <= 1
+    return Normalizer(space.shape) if normalize and not is_planes else _Scaled(1)
+
+
+def _with_float32(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype with each float in the precision that policies compute in."""
+    if dtype.names is not None:
+        return np.dtype([(name, _with_float32(dtype[name])) for name in dtype.names], align=True)
+    if dtype.subdtype is not None:
+        return np.dtype((_with_float32(dtype.base), dtype.shape))
+    return np.dtype(np.float32) if dtype.kind == "f" else dtype

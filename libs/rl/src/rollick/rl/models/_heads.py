@@ -1,119 +1,165 @@
-"""From a model's outputs to actions that an env accepts, for each kind of action space."""
+"""The built-in heads: one for each way in which algorithms describe a choice of action."""
 
 import math
-from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, Space
-from numpy.typing import NDArray
+from gymnasium.spaces import Space
+from pydantic import Field
 from torch import Tensor, nn
 
 from rollick.envs import UsageError
-from rollick.rl.models._distributions import ActionDistribution, Categorical, Gaussian
+from rollick.rl._settings import Integer, Real, Settings, load_class
+from rollick.rl.models._actions import ActionHead
+from rollick.rl.models._autoregressive import AutoregressiveHead
+from rollick.rl.models._config import MAX_STD, ModelConfig
+from rollick.rl.models._distributions import (
+    Categorical,
+    Deterministic,
+    Gaussian,
+    Joint,
+    SquashedGaussian,
+)
 
-# Once most draws are clipped, a wider Gaussian acts the same, and an entropy bonus would widen it
-# for ever. A sigmoid bounds it, because a clamp would also stop it from narrowing again.
-_MAX_STD = 5.0
 
-# Some envs write "unbounded" as the largest float.
-_LARGEST_REAL_BOUND = 1e30
+class HeadConfig(Settings):
+    """What an algorithm needs the network's outputs to mean."""
+
+    kind: Literal["stochastic", "squashed", "deterministic", "q_values"] = Field(
+        default="stochastic",
+        description="A Gaussian with one learned deviation, a squashed Gaussian, a single action, "
+        "or the value of each action. The first two have a categorical for each branch.",
+    )
+    dueling: bool = Field(default=False, description="Whether a state's value is learned apart.")
+    atoms: Integer = Field(default=1, gt=0, description="Points in the distribution of a value.")
+    value_range: tuple[Real, Real] = Field(default=(-10, 10), description="Where those points lie.")
+
+    def build(self, space: Space[Any], model: ModelConfig) -> ActionHead:
+        """Return a new head for an action space.
+
+        Raises:
+            rollick.envs.UsageError: If this kind of head cannot act in that space.
+        """
+        if self.kind != "stochastic":
+            if model.distribution is not None or model.action_reach != 1:
+                raise UsageError(
+                    "model.distribution and model.action_reach need an algorithm that learns from "
+                    "log-probabilities, such as ppo."
+                )
+            if self.kind == "q_values":
+                return QValueHead(space, self)
+            return _SquashedHead(space) if self.kind == "squashed" else _DeterministicHead(space)
+        if model.distribution is None:
+            return _StochasticHead(space, model)
+        if model.distribution == "autoregressive":
+            return AutoregressiveHead(_StochasticHead(space, model), model.action_reach)
+        head: ActionHead = load_class(model.distribution, ActionHead, "model.distribution")(space)
+        return head
 
 
-class ActionHead(nn.Module, ABC):
-    """Reads a model's outputs as a distribution, and a draw from it as an env's action.
+class QValueHead(ActionHead):
+    """Reads outputs as the value of each choice in each branch, which also serves as its logit.
+
+    Args:
+        space: An action space with no continuous dimension.
+        config: Whether values are dueling, and distributional.
 
     Attributes:
-        size: How many outputs it needs from the model.
+        support: The values that the atoms stand for.
     """
 
-    size: int
+    support: Tensor
 
-    @abstractmethod
-    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
-        """Return the distribution that ``outputs`` describe."""
+    def __init__(self, space: Space[Any], config: HeadConfig) -> None:
+        super().__init__(space)
+        if self.continuous:
+            raise UsageError(
+                f"Q-learning tries every action, so it cannot act in {space}. Use sac or ppo."
+            )
+        self._atoms, self._dueling = config.atoms, config.dueling
+        self.size = (math.prod(self.table_shape) + config.dueling) * config.atoms
+        support = torch.linspace(*config.value_range, config.atoms)
+        self.register_buffer("support", support, persistent=False)
 
-    @abstractmethod
-    def to_env(self, actions: Tensor) -> Tensor:
-        """Turn draws into members of the action space."""
+    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> Joint:
+        """Return the softmax of the values, whose mode is the greedy action."""
+        return Joint(None, self.categorical(self.values(outputs), mask))
 
-    def metrics(self) -> dict[str, float]:
-        """Return numbers about the head that are worth logging."""
-        return {}
+    def table(self, outputs: Tensor) -> Tensor:
+        """Return ``(rows, branches, choices, atoms)``: a value, or logits over the support."""
+        shape = -1, *self.table_shape, self._atoms
+        if not self._dueling:
+            return outputs.view(shape)
+        state, advantages = torch.split(outputs, [self._atoms, self.size - self._atoms], 1)
+        table = advantages.reshape(shape)
+        return table + (state.reshape(-1, 1, 1, self._atoms) - table.mean(2, keepdim=True))
 
-
-def make_head(space: Space[Any]) -> ActionHead:
-    """Return the head for an action space.
-
-    Raises:
-        rollick.envs.UsageError: If the space is neither Box nor Discrete.
-    """
-    if isinstance(space, Discrete):
-        return _DiscreteHead(space)
-    if isinstance(space, Box):
-        return _BoxHead(space)
-    raise UsageError(f"Actions must be Box or Discrete, but this env's are {space}.")
-
-
-class _DiscreteHead(ActionHead):
-    def __init__(self, space: Discrete[Any]) -> None:
-        super().__init__()
-        self.size, self._start = int(space.n), int(space.start)
-
-    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
-        return Categorical(outputs, mask)
-
-    def to_env(self, actions: Tensor) -> Tensor:
-        return actions + self._start if self._start else actions
+    def values(self, outputs: Tensor) -> Tensor:
+        """Return the expected value of every choice, ``(rows, branches, choices)``."""
+        table = self.table(outputs)
+        return table.squeeze(3) if self._atoms == 1 else (table.softmax(3) * self.support).sum(3)
 
 
-class _BoxHead(ActionHead):
-    """Learns in units where each bounded dimension spans -1 to 1."""
+class _Hybrid(ActionHead):
+    """Takes ``per_dimension`` outputs for each continuous dimension, and then the logits."""
 
-    low: Tensor
-    high: Tensor
-    center: Tensor
-    radius: Tensor
+    def __init__(self, space: Space[Any], per_dimension: int, reach: float = 1.0) -> None:
+        super().__init__(space, reach)
+        self._cut = per_dimension * self.continuous
+        self.size = self._cut + math.prod(self.table_shape)
 
-    def __init__(self, space: Box) -> None:
-        super().__init__()
-        self.size, self._shape = math.prod(space.shape), space.shape
-        self._whole_numbers = space.dtype is not None and space.dtype.kind != "f"
-        self.spread = nn.Parameter(torch.full((self.size,), 1 / _MAX_STD).logit())
+    def _discrete(self, outputs: Tensor, mask: Tensor | None) -> Categorical | None:
+        return self.categorical(outputs[:, self._cut :], mask) if self.branches else None
 
-        low, high = (
-            np.clip(bound.astype(np.float64).ravel(), -_LARGEST_REAL_BOUND, _LARGEST_REAL_BOUND)
-            for bound in (space.low, space.high)
-        )
-        bounded = np.maximum(-low, high) < _LARGEST_REAL_BOUND
-        constants = {
-            "low": _round_towards(low, high),
-            "high": _round_towards(high, low),
-            "center": np.where(bounded, (low + high) / 2, np.clip(0, low, high)),
-            "radius": np.where(bounded, (high - low) / 2, 1),
-        }
-        for name, value in constants.items():
-            self.register_buffer(name, torch.tensor(value, dtype=torch.float32), persistent=False)
+    def _check_bounded(self) -> None:
+        if not self.is_bounded:
+            raise UsageError(
+                f"This algorithm squashes actions between their bounds, but {self.layout.space} "
+                "has none. Give the space bounds, or use ppo."
+            )
 
-    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
-        return Gaussian(outputs, self._std())
 
-    def to_env(self, actions: Tensor) -> Tensor:
-        scaled = (actions * self.radius + self.center).clamp(self.low, self.high)
-        if self._whole_numbers:
-            scaled = (scaled + 0.5).floor().long()
-        return scaled.reshape(len(actions), *self._shape)
+class _StochasticHead(_Hybrid):
+    def __init__(self, space: Space[Any], model: ModelConfig) -> None:
+        super().__init__(space, 1, model.action_reach)
+        if self.continuous:
+            share = torch.full((self.continuous,), model.initial_std / MAX_STD)
+            self.spread = nn.Parameter(share.logit())
+
+    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> Joint:
+        gaussian = Gaussian(outputs[:, : self._cut], self._std()) if self.continuous else None
+        return Joint(gaussian, self._discrete(outputs, mask))
 
     def metrics(self) -> dict[str, float]:
-        return {"action_std": self._std().detach().mean().item()}
+        return {"action_std": self._std().detach().mean().item()} if self.continuous else {}
 
     def _std(self) -> Tensor:
-        return _MAX_STD * self.spread.sigmoid()
+        # A sigmoid, because a clamp would also stop the deviation from narrowing again.
+        return MAX_STD * self.spread.sigmoid()
 
 
-def _round_towards(bound: NDArray[np.float64], inside: NDArray[np.float64]) -> NDArray[Any]:
-    """Round a bound to float32 without stepping outside the space."""
-    rounded = bound.astype(np.float32)
-    outside = (rounded - bound) * np.sign(inside - bound) < 0
-    return np.where(outside, np.nextafter(rounded, inside.astype(np.float32)), rounded)
+class _SquashedHead(_Hybrid):
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__(space, 2)
+        self._check_bounded()
+
+    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> Joint:
+        squashed = None
+        if self.continuous:
+            mean, log_std = outputs[:, : self._cut].chunk(2, 1)
+            squashed = SquashedGaussian(mean, log_std.clamp(-20.0, 2.0))
+        return Joint(squashed, self._discrete(outputs, mask))
+
+
+class _DeterministicHead(_Hybrid):
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__(space, 1)
+        if self.branches:
+            raise UsageError(
+                f"This algorithm climbs the critic's slope in the action, and {space} has discrete "
+                "choices, which have none. Use sac, ppo or dqn."
+            )
+        self._check_bounded()
+
+    def forward(self, outputs: Tensor, mask: Tensor | None = None) -> Joint:
+        return Joint(Deterministic(outputs.tanh()), None)

@@ -1,28 +1,32 @@
 """The policy: one definition for rollouts, evaluation, loading and export."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import is_
 from os import PathLike
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from gymnasium.spaces import Space
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rollick.envs import UsageError, did_you_mean
+from rollick.envs.spaces import space_from_json, space_to_json, split, without_mask
+from rollick.rl.batch import SampleBatch
 from rollick.rl.capture import Captured
 from rollick.rl.checkpoint import Checkpoint, Which
-from rollick.rl.models import ActionDistribution, Model, ModelConfig, make_encoder, make_head
-from rollick.rl.policy._spaces import (
+from rollick.rl.exploration import ExplorationConfig, make_exploration
+from rollick.rl.models import ActionDistribution, Encoder, HeadConfig, ModelConfig, Network, Recall
+from rollick.rl.policy._acting import Manner, Parts
+from rollick.rl.policy._inputs import (
     checked_masks,
     checked_observations,
-    space_from_json,
-    space_to_json,
+    checked_states,
+    masks_within,
 )
 
 DEFAULT_POLICY = "default"
@@ -35,32 +39,45 @@ class ActionInfo:
 
     Attributes:
         action: What to pass to the env.
-        raw_action: What the distribution gave, before scaling and clipping.
-        log_prob: The log-probability of ``raw_action``.
-        state: The memory to pass with the next observation, or ``None`` if the model has none.
+        raw_action: What the distribution gave, before scaling and clipping: the continuous
+            dimensions, then the index chosen in each discrete branch.
+        log_probs: The log-probability of each part of ``raw_action``.
+        state: What to pass with the next observation, or ``None`` if nothing is remembered.
     """
 
     action: Any
     raw_action: Any
-    log_prob: Any
+    log_probs: Any
     state: Any = None
 
+    @property
+    def log_prob(self) -> Any:
+        """The log-probability of the whole action."""
+        return self.log_probs.sum(-1)
 
-class Policy(nn.Module):
-    """Encoder, model, distribution and action scaling, from raw observation to env-ready action.
+
+class Policy(Parts):
+    """Encoder, network, distribution and action scaling, from raw observation to env-ready action.
 
     Args:
-        observation_space: A Box or Discrete space.
-        action_space: A Box or Discrete space.
-        model: The model to build. By default, a dense one.
+        observation_space: Any space that :class:`~rollick.envs.spaces.Layout` takes.
+        action_space: Likewise, of a fixed size.
+        model: The network to build. By default, it follows from the observation space.
+        head: What the network's outputs mean. By default, a distribution to draw from.
+        exploration: How it acts when exploring. By default, it draws from that distribution.
         normalize_obs: Whether Box observations are standardised by running statistics.
         device: Where the weights live.
         capture: Whether acting is captured. If not, it runs in eager PyTorch.
 
     Attributes:
         encoder: Turns raw observations into floats, and holds their statistics.
-        model: The learned network.
+        network: The learned network.
         head: Turns the network's outputs into actions.
+        exploration: Chooses actions while training.
+        model_config: The resolved settings of the network.
+        memory_size: The length of the network's memory, or 0 if it has none.
+        state_size: That, and the length of what the exploration keeps for each agent.
+        is_masked: Whether it has learned under action masks, so that an export takes them.
 
     Example:
         >>> from gymnasium.spaces import Box, Discrete
@@ -75,23 +92,45 @@ class Policy(nn.Module):
         action_space: Space[Any],
         model: ModelConfig | None = None,
         *,
+        head: HeadConfig | None = None,
+        exploration: ExplorationConfig | None = None,
         normalize_obs: bool = True,
         device: torch.device | str = "cpu",
         capture: bool = True,
     ) -> None:
         super().__init__()
-        self.observation_space, self.action_space = observation_space, action_space
-        self._model_config, self._normalize_obs = model or ModelConfig(), normalize_obs
-        self._capture = capture
-        self.encoder = make_encoder(observation_space, normalize=normalize_obs)
-        self.head = make_head(action_space)
-        self.model = self._model_config.build(self.encoder.shape, self.head.size)
+        self.observation_space, self.action_space = without_mask(observation_space), action_space
+        self.is_masked = self.observation_space != observation_space
+        self.model_config = (model or ModelConfig()).resolved(self.observation_space)
+        self._options: dict[str, Any] = {
+            "head": head or HeadConfig(),
+            "exploration": exploration or ExplorationConfig(),
+            "normalize_obs": normalize_obs,
+            "capture": capture,
+        }
+        self.encoder = Encoder(self.observation_space, normalize=normalize_obs)
+        self.head = self._options["head"].build(action_space, self.model_config)
+        # A small last layer starts the policy off close to indifferent.
+        self.network = Network(self.encoder, self.model_config, self.head.size, gain=0.01)
+        self.exploration = make_exploration(
+            self._options["exploration"], self.head, self.network.dense
+        )
+        self.memory_size = self.network.trunk.memory_size
+        self.state_size = self.memory_size + self.exploration.state_size
         self.device = torch.device(device)
         self.to(self.device).eval()
-        self._sample, self._choose = (
-            Captured(function, "The policy", device=device, batched=True, enabled=capture)
-            for function in (self._sampled, self._likeliest)
-        )
+        self._acting = {
+            manner: Captured(
+                partial(self._act, manner),
+                "The policy",
+                device=device,
+                batched=True,
+                enabled=capture,
+            )
+            for manner in get_args(Manner)
+        }
+        # Looking up a submodule costs as much as a small layer.
+        self._quick = self.exploration, self.head.layout, len(self.head.layout.leaves)
         self._tables: list[dict[str, Any]] = []
         self._members: list[Any] = []
         self._notice_new_layers()
@@ -103,8 +142,8 @@ class Policy(nn.Module):
         *,
         policy_id: str | None = None,
         checkpoint: Which = "latest",
-        model: type[Model] | None = None,
-        model_kwargs: Mapping[str, Any] | None = None,
+        model: Mapping[str, Any] | None = None,
+        exploration: type | None = None,
         device: torch.device | str = "cpu",
     ) -> "Policy":
         """Load a trained policy. This builds no env.
@@ -113,13 +152,14 @@ class Policy(nn.Module):
             path: A run folder or a checkpoint file.
             policy_id: Which policy, where the run has several.
             checkpoint: Which of a run folder's checkpoints.
-            model: Your own model's class again, if its saved path no longer finds it.
-            model_kwargs: Those of its arguments that were not plain data, and so were not saved.
+            model: Those keys of ``model`` that could not be saved, or no longer find their code:
+                ``custom``, ``kwargs`` or ``distribution``.
+            exploration: Likewise, your own exploration's class.
             device: Where to put the weights, wherever they were trained.
 
         Raises:
-            rollick.envs.UsageError: If the checkpoint is missing or damaged, or names a model
-                that cannot be found.
+            rollick.envs.UsageError: If the checkpoint is missing or damaged, or names code that
+                cannot be found.
         """
         saved = path if isinstance(path, Checkpoint) else Checkpoint.read(path, checkpoint)
         policies = saved.description["policies"]
@@ -129,95 +169,132 @@ class Policy(nn.Module):
                 f"There is no policy '{policy_id}'.{did_you_mean(policy_id, policies)}"
             )
         described = policies[policy_id]
-        settings = described["model"] | ({"custom": model} if model else {})
-        settings["kwargs"] = settings["kwargs"] | dict(model_kwargs or {})
+        settings = {**described["model"], **(model or {})}
+        settings["kwargs"] = described["model"]["kwargs"] | dict(settings["kwargs"])
+        explores = described["exploration"] | ({"type": exploration} if exploration else {})
         # Building draws initial weights, which must not disturb the caller's random stream.
         with torch.random.fork_rng([]):
             policy = cls(
                 space_from_json(described["observation_space"]),
                 space_from_json(described["action_space"]),
                 ModelConfig.parse(settings),
+                head=HeadConfig.parse(described["head"]),
+                exploration=ExplorationConfig.parse(explores),
                 normalize_obs=described["normalize_obs"],
                 device=device,
             )
+        policy.is_masked = described["is_masked"]
         policy.set_weights(saved.tensors_under(f"{policy_id}/policy."))
         return policy
 
     def get_action(
-        self,
-        obs: ArrayLike,
-        *,
-        explore: bool = False,
-        state: Any = None,
-        mask: ArrayLike | None = None,
+        self, obs: Any, *, explore: bool = False, state: Any = None, mask: Any = None
     ) -> ActionInfo:
         """Decide for one raw observation.
 
         Args:
             obs: The observation, as the env gave it.
-            explore: Whether to draw an action at random. If not, take the most likely one.
+            explore: Whether to act as in training. If not, take the most likely action.
             state: The last decision's ``state``, or ``None`` at the start of an episode.
-            mask: True for each discrete action that is allowed.
+            mask: True for each discrete action that is allowed. By default, the observation's
+                ``action_mask`` if it has one.
 
         Raises:
-            rollick.envs.UsageError: If the observation or the mask does not fit the spaces.
+            rollick.envs.UsageError: If the observation, state or mask does not fit.
         """
-        masks: Any = None if mask is None else [mask]
-        batch: Any = [obs]
-        info = self.get_actions(batch, explore=explore, state=state, mask=masks)
-        return ActionInfo(info.action[0], info.raw_action[0], info.log_prob[0])
+        states, masks = (None if one is None else [one] for one in (state, mask))
+        info = self._decide_checked([obs], explore, states, masks)
+        (action,) = self._quick[1].unpack(info.action)
+        after = None if info.state is None else info.state[0]
+        return ActionInfo(action, info.raw_action[0], info.log_probs[0], after)
 
     def get_actions(
-        self,
-        obs: ArrayLike,
-        *,
-        explore: bool = False,
-        state: Any = None,
-        mask: ArrayLike | None = None,
+        self, obs: Any, *, explore: bool = False, state: Any = None, mask: Any = None
     ) -> ActionInfo:
-        """Decide for a batch of raw observations, as :meth:`get_action` does for one."""
-        if state is not None:
-            raise UsageError("This policy has no memory, so its state is always None.")
-        rows = checked_observations(obs, self.observation_space, self.encoder.dtype)
-        masks = None if mask is None else checked_masks(mask, self.action_space, len(rows))
-        self._notice_new_layers()
-        return self.act(rows, masks, explore=explore)
+        """Decide for a batch of raw observations, as :meth:`get_action` does for one.
+
+        The batch is a list, or is as a Gymnasium vector env gives it. The actions are as one takes
+        them. Set the rows of ``state`` to zero where an episode starts.
+        """
+        info = self._decide_checked(obs, explore, state, mask)
+        info.action = self._quick[1].unpack_batch(info.action)
+        return info
 
     def act(
-        self, obs: NDArray[Any], mask: NDArray[np.bool_] | None, *, explore: bool
+        self,
+        obs: NDArray[Any],
+        mask: NDArray[np.bool_] | None = None,
+        state: NDArray[np.float32] | None = None,
+        ranks: NDArray[np.float32] | None = None,
+        *,
+        explore: bool,
     ) -> ActionInfo:
-        """Decide for a batch that is already checked, and in the encoder's dtype."""
-        decide = self._sample if explore else self._choose
-        action, raw_action, log_prob = decide(obs) if mask is None else decide(obs, mask)
-        return ActionInfo(action.astype(self.action_space.dtype, copy=False), raw_action, log_prob)
+        """Decide for a batch that is checked and packed, and return packed actions.
 
-    def forward(self, obs: Tensor, mask: Tensor | None = None) -> tuple[ActionDistribution, Tensor]:
-        """Return the action distribution and the value of each raw observation, for losses."""
-        outputs, values = self.model(self.encoder(obs))
-        if outputs.shape != (len(obs), self.head.size) or values.shape != (len(obs),):
-            raise UsageError(
-                f"{type(self.model).__name__}.forward should return shapes "
-                f"{(len(obs), self.head.size)} and {(len(obs),)}, "
-                f"not {tuple(outputs.shape)} and {tuple(values.shape)}."
-            )
-        return self.head(outputs, mask), values
+        Args:
+            obs: The observations, in the encoder's dtype.
+            mask: Their masks.
+            state: ``(rows, state_size)``, unless that is 0.
+            ranks: Each row's place among a run's envs, from 0 to 1, for per-worker exploration.
+            explore: Whether to act as in training.
+        """
+        exploration, layout, count = self._quick
+        manner = ("random" if exploration.is_warming_up else "explore") if explore else "greedy"
+        arrays = split(obs)
+        if state is not None:
+            arrays.append(state)
+        if exploration.config.per_worker:
+            arrays.append(np.zeros(len(obs), np.float32) if ranks is None else ranks)
+        if mask is not None:
+            arrays.append(mask)
+        results = self._acting[manner](*arrays)
+        return ActionInfo(layout.join(results[:count]), *results[count:])
+
+    def forward(
+        self,
+        obs: Tensor | Sequence[Tensor],
+        mask: Tensor | None = None,
+        recall: Recall | None = None,
+    ) -> ActionDistribution:
+        """Return the action distribution for each raw observation, for losses."""
+        distribution: ActionDistribution = self.head(
+            self.network(self.encoder(obs), recall)[0], mask
+        )
+        return distribution
+
+    def review(self, batch: SampleBatch) -> None:
+        """Fold transitions that were learned from into the statistics and the exploration."""
+        self.encoder.update(batch["obs"])
+        self.is_masked = self.is_masked or "masks" in batch
+        self.exploration.review(len(batch), partial(self.perturbation, batch))
 
     def describe(self) -> dict[str, Any]:
         """Return all that :meth:`load` needs besides the weights, as JSON values."""
         return {
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
-            "model": self._model_config.to_plain(),
-            "normalize_obs": self._normalize_obs,
+            "model": self.model_config.to_plain(),
+            "head": self._options["head"].to_plain(),
+            "exploration": self._options["exploration"].to_plain(),
+            "normalize_obs": self._options["normalize_obs"],
+            "is_masked": self.is_masked,
         }
 
     def blank(self) -> Callable[[], "Policy"]:
         """Return a function, which pickles, that builds this architecture on a CPU."""
-        arguments = self.observation_space, self.action_space, self._model_config
-        return partial(Policy, *arguments, normalize_obs=self._normalize_obs, capture=self._capture)
+        arguments = self.observation_space, self.action_space, self.model_config
+        return partial(Policy, *arguments, **self._options)
+
+    def copy(self) -> "Policy":
+        """Return an independent policy on the CPU that acts as this one does now."""
+        with torch.random.fork_rng([]):
+            twin = self.blank()()
+        twin.load_state_dict(self.state_dict())
+        twin.is_masked = self.is_masked
+        return twin
 
     def get_weights(self) -> dict[str, NDArray[Any]]:
-        """Return a copy of the weights and the observation statistics."""
+        """Return a copy of the weights, the observation statistics and the exploration's state."""
         return {name: one.numpy(force=True).copy() for name, one in self.state_dict().items()}
 
     def set_weights(self, weights: Mapping[str, NDArray[Any]]) -> None:
@@ -236,26 +313,33 @@ class Policy(nn.Module):
                 )
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
+    def _decide_checked(self, obs: Any, explore: bool, state: Any, mask: Any) -> ActionInfo:
+        rows = checked_observations(obs, self.encoder)
+        mask = masks_within(obs) if mask is None else mask
+        masks = None if mask is None else checked_masks(mask, self.head, len(rows))
+        states = checked_states(state, len(rows), self.memory_size, self.state_size)
+        self._notice_new_layers()
+        return self.act(rows, masks, states, explore=explore)
+
     def _notice_new_layers(self) -> None:
         """Capture anew if a layer or weight has been swapped for another since the last call."""
         members = list(chain.from_iterable(map(dict.values, self._tables)))
         if members and len(members) == len(self._members) and all(map(is_, members, self._members)):
             return
-        tables: Any = ((one._modules, one._parameters, one._buffers) for one in self.modules())
+        modules: list[nn.Module] = list(self.modules())
+        tables: Any = ((one._modules, one._parameters, one._buffers) for one in modules)
         self._tables = [table for table in chain.from_iterable(tables) if table]
-        if self._members:
-            self._sample.forget()
-            self._choose.forget()
+        for captured in self._acting.values():
+            captured.forget()
         self._members = list(chain.from_iterable(map(dict.values, self._tables)))
 
-    def _sampled(self, obs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
-        return self._decide(obs, mask, explore=True)
-
-    def _likeliest(self, obs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
-        return self._decide(obs, mask, explore=False)
-
-    @torch.no_grad()
-    def _decide(self, obs: Tensor, mask: Tensor | None, *, explore: bool) -> tuple[Tensor, ...]:
-        distribution, _ = self.eval()(obs, mask)
-        drawn = distribution.sample() if explore else distribution.mode()
-        return self.head.to_env(drawn), drawn, distribution.log_prob(drawn)
+    def _act(self, manner: Manner, *tensors: Tensor) -> list[Tensor]:
+        count = len(self.encoder.shapes)
+        rest = iter(tensors[count:])
+        state = next(rest) if self.state_size else None
+        ranks = next(rest) if self.exploration.config.per_worker else None
+        decided = self.decide(
+            tensors[:count], manner, mask=next(rest, None), state=state, ranks=ranks
+        )
+        results = [*decided.leaves, decided.actions, decided.log_probs]
+        return results if decided.state is None else [*results, decided.state]

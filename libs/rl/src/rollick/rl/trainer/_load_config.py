@@ -6,10 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rollick.envs import UsageError, did_you_mean
 from rollick.rl._arguments import is_tagged
 from rollick.rl._settings import Settings
-from rollick.rl.algorithms import ALGORITHMS, Config
+from rollick.rl.algorithms import ALGORITHMS, Config, find_algorithm
 from rollick.rl.trainer._yaml import read_yaml
 
 ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | Callable[..., Any]
@@ -26,17 +25,13 @@ def load_config(*sources: ConfigSource, **overrides: Any) -> Config:
 
     Example:
         >>> config = load_config("CartPole-v1", {"model.hidden": [32]}, epochs=4)
-        >>> config.algo, config.model.hidden, config.model.activation
-        ('ppo', (32,), 'tanh')
+        >>> config.algo, config.model.hidden, config.epochs
+        ('ppo', (32,), 4)
     """
     values = merge_settings(*sources, overrides)
-    name = values["algo"] = str(values.get("algo", "ppo")).lower()
-    if name not in ALGORITHMS:
-        raise UsageError(
-            f"Unknown algorithm '{name}'.{did_you_mean(name, ALGORITHMS)} "
-            f"The choices are: {', '.join(ALGORITHMS)}."
-        )
-    return ALGORITHMS[name].config_class.parse(values)
+    algorithm = find_algorithm(values.setdefault("algo", "ppo"))
+    names = {one: name for name, one in ALGORITHMS.items()}
+    return algorithm.config_class.parse(values | {"algo": names.get(algorithm, values["algo"])})
 
 
 def merge_settings(*sources: ConfigSource) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from rollick.envs import UsageError
 from rollick.rl.algorithms import Config
 from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.evaluation import Episodes
+from rollick.rl.execution import ReplayBuffer
 from rollick.rl.trainer._history import History, Metrics
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._run_folder import RunFolder
@@ -29,6 +30,7 @@ class Record:
         title: The heading of the learning curve.
         progress: The run's counters, which the trainer advances.
         snapshot: Returns the run as it stands.
+        buffers: Returns the replay buffers to save, by policy.
         folder: The run's own folder, if it has one.
 
     Attributes:
@@ -42,6 +44,7 @@ class Record:
         title: str,
         progress: Progress,
         snapshot: Callable[[], Checkpoint],
+        buffers: Callable[[], Mapping[str, ReplayBuffer]],
         folder: RunFolder | None,
     ) -> None:
         self.history = History(folder.read_metrics(progress.steps) if folder else [])
@@ -50,7 +53,7 @@ class Record:
         if self.best and any(self.best.description["config"][k] != settings[k] for k in _EXAM):
             self.best = None  # Its score does not compare with those to come.
         self._config, self._title, self._progress = config, title, progress
-        self._snapshot, self._own = snapshot, folder
+        self._snapshot, self._buffers, self._own = snapshot, buffers, folder
         self._folders = {folder.path: folder} if folder else {}
         self._active: RunFolder | None = None
         self._saved_steps = progress.steps
@@ -113,13 +116,13 @@ class Record:
             raise UsageError(f"{folder.path} is taken, so the run was saved to {spare.path}.")
         with folder.writing(self._config, self.history.rows, self._progress.steps):
             self._folders[folder.path] = folder
-            folder.write_latest(self._snapshot())
+            folder.write_latest(self._snapshot(), self._buffers())
             if self.best is not None:
                 self.best.write(Checkpoint.locate(folder.path, "best"))
             self._draw(folder)
 
     def _checkpoint(self, folder: RunFolder) -> None:
-        folder.write_latest(self._snapshot())
+        folder.write_latest(self._snapshot(), self._buffers())
         self._saved_steps, self._saved_at = self._progress.steps, time.monotonic()
 
     def _draw(self, folder: RunFolder) -> None:

@@ -1,7 +1,7 @@
 """The folder that a run writes to."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from os import PathLike
 from pathlib import Path
@@ -13,8 +13,10 @@ from rollick.envs import UsageError
 from rollick.rl._files import make_folder, replace_file
 from rollick.rl.algorithms import Config
 from rollick.rl.checkpoint import Checkpoint
+from rollick.rl.execution import ReplayBuffer
 from rollick.rl.trainer._curve import draw_curve
 from rollick.rl.trainer._history import Metrics
+from rollick.rl.trainer._replay_files import ReplayFiles
 from rollick.rl.trainer._tensorboard import EventFile
 from rollick.rl.trainer._yaml import read_yaml, to_yaml
 
@@ -24,10 +26,12 @@ class RunFolder:
 
     Attributes:
         path: The folder.
+        replay_files: Its replay buffers.
     """
 
     def __init__(self, path: str | PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
+        self.replay_files = ReplayFiles(self.path)
         self._config_file = self.path / "config.yaml"
         self._metrics_file = self.path / "metrics.jsonl"
         self._curve_file = self.path / "learning_curve.png"
@@ -78,10 +82,12 @@ class RunFolder:
             self._logged = len(rows)
             yield
 
-    def write_latest(self, checkpoint: Checkpoint) -> None:
-        """Replace the latest checkpoint."""
+    def write_latest(self, checkpoint: Checkpoint, buffers: Mapping[str, ReplayBuffer]) -> None:
+        """Replace the latest checkpoint, and save each policy's replay buffer with it."""
+        checkpoint = self.replay_files.write(checkpoint, buffers)
         checkpoint.write(Checkpoint.locate(self.path))
         self._known = checkpoint.checksum
+        self.replay_files.tidy()
 
     def log(self, row: Metrics) -> None:
         """Append a row of metrics."""

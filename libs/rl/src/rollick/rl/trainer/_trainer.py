@@ -11,13 +11,15 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from rollick.envs import UsageError
+from rollick.envs import Behavior, UsageError
 from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
-from rollick.rl.algorithms import ALGORITHMS, Algorithm
+from rollick.rl.algorithms import Algorithm, Config, find_algorithm
 from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.evaluation import Episodes, sole_behavior
-from rollick.rl.policy import Policy
+from rollick.rl.execution import ReplayBuffer
+from rollick.rl.policy import DEFAULT_POLICY
 from rollick.rl.trainer import _state
+from rollick.rl.trainer._devices import choose_device, is_present
 from rollick.rl.trainer._evaluator import Evaluator
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._interrupts import Interrupted, Interrupts
@@ -99,34 +101,41 @@ class Trainer:
         if resume and folder is None:
             raise UsageError("To resume, name the run's folder with `out`.")
         checkpoint, saved_config = folder.read_run() if folder and resume else (None, {})
+        if not is_present(str(saved_config.get("device"))):
+            del saved_config["device"]
         config = load_config(saved_config, env, **settings)
         if folder is not None:
             folder.check_is_free()
         self.callbacks, self.target_steps = list(callbacks), 0
         self._seed = secrets.randbelow(2**31) if config.seed is None else config.seed
-        self._device = _find_device(config.device)
         self._progress = _state.progress_of(checkpoint) if checkpoint else Progress()
         self._reason: _Reason | None = None
         self._episodes_go_on = False
 
-        with ExitStack() as envs, keeping_globals(self._device):
-            seed_globals(derive_seed(self._seed, Stream.WEIGHTS), self._device)
+        with ExitStack() as envs, keeping_globals(torch.device("cpu")):
+            seed_globals(derive_seed(self._seed, Stream.WEIGHTS))
             make_env = config.env_factory()
             sampling = Sampling(config, make_env, self._env_seed(), envs)
             self._env = sampling.env
-            self.config = config.model_copy(
-                update={"seed": self._seed, "num_envs": sampling.num_envs}
-            )
-            self._behavior, self.algorithm = self._build(checkpoint)
+            self._behavior, behavior = sole_behavior(self._env)
+            self._device = choose_device(config, behavior)
+            self.config = self._resolved(config, behavior, sampling.num_envs)
+            with keeping_globals(self._device):
+                self.algorithm = self._build(behavior, checkpoint)
             self.policy = self.algorithm.policy
+            if folder and checkpoint:
+                for name, buffer in self._buffers().items():
+                    folder.replay_files.read(checkpoint, name, buffer)
             self._worker = sampling.start(self.policy)
             self._evaluator = None
             if config.eval_every != 0:
                 seed = derive_seed(self._seed, Stream.EVALUATION)
                 self._evaluator = Evaluator(self.config, make_env, seed)
                 envs.enter_context(self._evaluator.env)
-            title = f"{config.algo.upper()} on {self._env.name}"
-            self._record = Record(self.config, title, self._progress, self._snapshot, folder)
+            title = f"{type(self.algorithm).__name__} on {self._env.name}"
+            self._record = Record(
+                self.config, title, self._progress, self._snapshot, self._buffers, folder
+            )
             self._envs = envs.pop_all()
 
     @classmethod
@@ -208,25 +217,33 @@ class Trainer:
     def __exit__(self, *exception: Any) -> None:
         self._envs.__exit__(*exception)
 
-    def _build(self, checkpoint: Checkpoint | None) -> tuple[str, Algorithm]:
+    def _resolved(self, config: Config, behavior: Behavior, num_envs: int) -> Config:
+        """Fill in what was left to the env or to this machine, so that a resumed run keeps it."""
+        clip = config.rewards.clip or self._env.reward_clip
+        return config.model_copy(
+            update={
+                "seed": self._seed,
+                "num_envs": num_envs,
+                "device": str(self._device),
+                "model": config.model.resolved(behavior.observation_space, **config.model_defaults),
+                "rewards": config.rewards.model_copy(update={"clip": clip}),
+            }
+        )
+
+    def _build(self, behavior: Behavior, checkpoint: Checkpoint | None) -> Algorithm:
         config = self.config
-        behavior, spaces = sole_behavior(self._env)
         # Again, so that the first weights do not depend on what building the envs drew.
         seed_globals(derive_seed(self._seed, Stream.WEIGHTS), self._device)
-        policy = Policy(
-            spaces.observation_space,
-            spaces.action_space,
-            config.model,
-            normalize_obs=config.normalize_obs,
-            device=self._device,
-            capture=config.capture,
-        )
-        if checkpoint is None and config.init_from is not None:
-            _state.restore_policy(policy, Checkpoint.read(config.init_from))
-        algorithm = ALGORITHMS[config.algo](config, policy)
+        policy = config.make_policy(behavior, self._device)
+        source = Checkpoint.read(config.init_from) if config.init_from and not checkpoint else None
+        if source is not None:
+            _state.restore_policy(policy, source)
+        algorithm = find_algorithm(config.algo)(config, policy)
+        if source is not None:
+            _state.restore_critics(algorithm, source)
         if checkpoint is not None:
             _state.restore(algorithm, checkpoint)
-        return behavior, algorithm
+        return algorithm
 
     def _iterate(self, interrupts: Interrupts, goal: float | None) -> None:
         progress, began = self._progress, time.perf_counter()
@@ -268,11 +285,12 @@ class Trainer:
         self._episodes_go_on = False
         if restart:
             self._worker.reset(self._env_seed())
+        progress = done / max(self.target_steps, self.config.steps or 0)
+        self.algorithm.prepare(progress)
         rollout = self._worker.sample(self.algorithm.steps_per_iteration)
         batch, learned = rollout.batches[self._behavior], {}
         if len(batch):
-            progress = done / max(self.target_steps, self.config.steps or 0)
-            learned = self.algorithm.learn(batch, progress, np.random.default_rng(seed))
+            learned = self.algorithm.train_on(batch, progress, np.random.default_rng(seed))
         return rollout.steps, rollout.episodes[self._behavior], {**rollout.metrics, **learned}
 
     def _evaluate_if_due(self, interrupts: Interrupts) -> Metrics:
@@ -296,11 +314,7 @@ class Trainer:
     def _snapshot(self) -> Checkpoint:
         return _state.snapshot(self.config, self._progress, self.algorithm)
 
-
-def _find_device(name: str) -> torch.device:
-    if name in ("auto", "cpu"):
-        return torch.device("cpu")
-    index = torch.device(name).index or 0
-    if index >= torch.cuda.device_count():
-        raise UsageError(f"device is {name}, but PyTorch sees {torch.cuda.device_count()} GPUs.")
-    return torch.device("cuda", index)
+    def _buffers(self) -> dict[str, ReplayBuffer]:
+        replay = self.algorithm.replay
+        is_saved = getattr(self.config, "save_replay", True)
+        return {DEFAULT_POLICY: replay} if replay is not None and is_saved else {}
