@@ -36,3 +36,21 @@ def test_asynchronous_algorithms_solve_cartpole_even_if_a_worker_is_killed(
         result = trainer.train()
     print(f"{algo}, seed {seed}: {result}")
     assert (result.reason, len(caplog.messages)) == ("return", kills)
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("algo", "env", "goal", "steps"),
+    [
+        ("dqn", "CartPole-v1", 475, 150_000),
+        ("apex", "CartPole-v1", 475, 500_000),
+        ("sac", "Pendulum-v1", -200, 20_000),
+        ("td3", "Pendulum-v1", -200, 20_000),
+    ],
+)
+def test_replay_reaches_the_goal_in_time(algo, env, goal, steps, seed):
+    with Trainer(env, algo=algo, seed=seed, steps=steps, stop_return=goal) as trainer:
+        result = trainer.train()
+    print(f"{algo}, seed {seed}: {result}")
+    assert result.reason == "return"

@@ -169,12 +169,10 @@ class OffPolicy(Algorithm):
                 the memory that was stored. Any other starts each window from zeros.
         """
         encode = self.policy.encoder
-        found: Tensor
         if self._window == 1:
-            found = trunk(encode(batch["next_obs" if ahead else "obs"]))[0]
-            return found
+            return trunk.forward(encode(batch["next_obs" if ahead else "obs"]))[0]
         recall = Recall(batch["states"] if is_policys else None, self._window)
-        found = trunk(encode(batch["obs"]), recall)[0]
+        found = trunk.forward(encode(batch["obs"]), recall)[0]
         if not ahead:
             return found
         return found.index_select(0, torch.arange(len(found), device=found.device) + batch["steps"])

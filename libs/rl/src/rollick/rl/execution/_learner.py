@@ -175,8 +175,8 @@ class Learner(nn.Module):
         return max(min(rows // _SHARD_ROWS, rows // self._window), 1) if self._is_on_cpu else 1
 
     def _descend_at_once(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
-        gradient, means, *priorities = self._gradient(rows, weights)
-        return *self._update(gradient, means), *priorities
+        gradient, sums, *priorities = self._gradient(rows, weights)
+        return *self._update(gradient, sums), *priorities
 
     @torch.enable_grad()
     def _gradient(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
@@ -189,9 +189,10 @@ class Learner(nn.Module):
         self._terms = [*terms, "grad_norm"]
         gradient = self.optimizer.gradient((terms["loss"] * weights).sum())
         with torch.no_grad():
-            means = (torch.cat(list(terms.values())).view(len(terms), -1) * weights).sum(1)
-        return gradient, means, *priorities
+            # The last row sums the weights, which need not come to 1.
+            table = torch.cat([*terms.values(), torch.ones_like(weights)]).view(len(terms) + 1, -1)
+        return gradient, (table * weights).sum(1), *priorities
 
-    def _update(self, gradient: Tensor, means: Tensor) -> tuple[Tensor]:
+    def _update(self, gradient: Tensor, sums: Tensor) -> tuple[Tensor]:
         norm = self.optimizer.step(gradient, self.stage.settings[self._rate])
-        return (torch.cat([means, norm.view(1)]),)
+        return (torch.cat([sums[:-1] / sums[-1], norm.view(1)]),)

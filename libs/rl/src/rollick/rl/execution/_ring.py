@@ -102,7 +102,10 @@ class Ring:
         """Return the slots that hold a batch, to be appended next."""
         obs, next_obs, agents = batch["obs"], batch["next_obs"], batch["agents"]
         if self._is_stack and not np.array_equal(obs[:, 1:], next_obs[:, :-1]):
-            raise EnvError("The observation is a stack of frames, but old frames in it changed.")
+            raise EnvError(
+                "The observation is a stack of frames, but a step did not shift it by one. "
+                "Make FrameStackObservation the last wrapper."
+            )
         ends = batch.trajectory_ends()
         starts = np.flatnonzero(np.roll(ends, 1))
         self._latest = grown(self._latest, agents.max() + 1)

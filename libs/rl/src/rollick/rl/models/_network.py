@@ -110,7 +110,11 @@ def _layers(widths: Sequence[int], config: ModelConfig) -> nn.Sequential:
 
 def _initialize(layer: nn.Linear | nn.Conv2d, config: ModelConfig, gain: float) -> nn.Module:
     if config.init == "orthogonal" and layer.bias is not None:
+        # The factorisation rounds differently with each number of threads.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         nn.init.orthogonal_(layer.weight, gain)
+        torch.set_num_threads(threads)
         nn.init.zeros_(layer.bias)
     return layer
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 
 from rollick.envs import EnvError, UsageError
 from rollick.rl.execution import DivergedError
@@ -61,8 +60,7 @@ class SeedProcess:
     def __init__(self, run: SeedRun, recipe: bytes, resume: bool, slot: int, slots: int) -> None:
         self.run, self.was_refused = run, False
         threads = {"OMP_NUM_THREADS": str(max(1, count_cpus() // slots))}
-        arguments = run, recipe, resume, torch.get_num_threads()
-        self._process, connection = start_python(_train, *arguments, environment=threads)
+        self._process, connection = start_python(_train, run, recipe, resume, environment=threads)
         _confine(self._process.pid, slot, slots)
         self._channel, self._is_stopping = Channel(connection), False
         self._follower = threading.Thread(target=self._follow, daemon=True)
@@ -104,9 +102,7 @@ def _confine(pid: int, slot: int, slots: int) -> None:
                 psutil.Process(pid).cpu_affinity(cores[slot::slots])
 
 
-def _train(
-    connection: socket.socket, run: SeedRun, recipe: bytes, resume: bool, threads_alone: int
-) -> None:
+def _train(connection: socket.socket, run: SeedRun, recipe: bytes, resume: bool) -> None:
     gc.freeze()  # PyTorch's import leaves a million lasting objects.
     channel, reported_at = Channel(connection), 0.0
     trainer: Trainer | None = None
@@ -128,11 +124,7 @@ def _train(
         try:
             _handle_stops(signal.default_int_handler)
             threading.Thread(target=_await_stop, args=(channel,), daemon=True).start()
-            # Orthogonal first weights round differently with each number of threads.
-            threads = torch.get_num_threads()
-            torch.set_num_threads(threads_alone)
             trainer = Trainer(**pickle.loads(recipe), seed=run.seed, out=run.folder, resume=resume)
-            torch.set_num_threads(threads)
             report()
             trainer.callbacks.append(report_if_due)
             trainer.train()
