@@ -37,7 +37,8 @@ def config_reference() -> str:
         sections[algorithm.__name__] = {
             key: field
             for key, field in algorithm.config_class.model_fields.items()
-            if key != "algo" and (key not in shared or field.default != shared[key].default)
+            if key not in ("algo", *algorithm.config_class.unused)
+            and (key not in shared or field.default != shared[key].default)
         }
     sections["Schedules"] = Schedule.model_fields
     introductions = {

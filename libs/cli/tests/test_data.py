@@ -22,3 +22,13 @@ def test_bad_data_is_the_users_mistake(tmp_path):
     done = rollick("data", "info", tmp_path / "a.json")
     assert done.returncode == 2
     assert done.stderr == f"Error: {tmp_path / 'a.json'}, line 1: the line is cut off.\n"
+
+
+def test_a_policy_is_recorded_cloned_without_an_env_and_judged_from_the_log(tmp_path):
+    run, logs, clone = (tmp_path / name for name in ("run", "logs", "clone"))
+    rollick("train", "CartPole-v1", "--steps", 1, "--out", run, "--set", "capture=false")
+    played = rollick("eval", run, "--episodes", 12, "--explore", "--output", logs, "--json")
+    rollick("train", "--algo", "bc", "--steps", 50, "--set", f"input={logs}", "--out", clone)
+    found = json.loads(rollick("eval", clone, "--input", logs, "--set", "gamma=1", "--json").stdout)
+    assert list(found["estimates"]) == ["logged", "is", "wis", "dm", "dr"]
+    assert found["estimates"]["logged"]["value"] == json.loads(played.stdout)["return_mean"]

@@ -111,6 +111,13 @@ def evaluate(
     checkpoint: _Checkpoint = _Which.latest,
     seed: Annotated[int, Option(min=0, max=2**30, metavar="S", help="The env's seed.")] = 0,
     explore: Annotated[bool, Option("--explore", help="Draw actions as in training.")] = False,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="PATH", help="Do not play: estimate from this logged data."),
+    ] = None,
+    output: Annotated[
+        str | None, Option(metavar="FOLDER", help="Record the episodes in this folder or URL.")
+    ] = None,
     settings: _Set = None,
     as_json: _Json = False,
 ) -> None:
@@ -125,6 +132,8 @@ def evaluate(
             video,
             seed=seed,
             explore=explore,
+            inputs=inputs or [],
+            output=output,
         )
 
 

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rollick.cli._estimate import estimate
 from rollick.cli._flags import parse_settings
 from rollick.cli._reporting import Report
 from rollick.envs import UsageError
@@ -13,6 +15,7 @@ from rollick.rl import ModelConfig, Policy, Trainer, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.evaluation import copies_for, evaluate, record_video
 from rollick.rl.exploration import ExplorationConfig
+from rollick.rl.offline.recording import Recorder
 from rollick.rl.policy import export_onnx
 from rollick.rl.trainer import ExperimentFolder, merge_settings, seed_globals, to_yaml
 
@@ -27,11 +30,23 @@ def score(
     *,
     seed: int,
     explore: bool,
+    inputs: Sequence[str] = (),
+    output: str | None = None,
 ) -> None:
     """Play episodes with a run's policy in a run's env, and print how they went."""
     checkpoint = _read(run, which)
-    config = load_config(checkpoint.description["config"], *parse_settings(pairs))
-    policy, make_env = _load_policy(checkpoint, pairs), config.env_factory()
+    given = merge_settings(*parse_settings(pairs))
+    reading = given.pop("input_config", {}) if inputs else {}
+    config = load_config(checkpoint.description["config"], given)
+    policy = _load_policy(checkpoint, pairs)
+    if inputs:
+        if video or output:
+            raise UsageError("With --input nothing is played, so there is nothing to record.")
+        estimate(policy, config, inputs, reading, report, seed=seed, explore=explore)
+        return
+    if config.env is None:
+        raise UsageError(f"{run} has no env. Name one with --set env=ENV, or data with --input.")
+    make_env = config.env_factory()
     options: dict[str, Any] = {"seed": seed, "explore": explore, "max_steps": config.eval_max_steps}
     if video is not None:
         seed_globals(seed)
@@ -39,7 +54,10 @@ def score(
             record_video(policy, env, video, **options)
         report.say(f"Wrote {video}")
     seed_globals(seed)
-    with make_env(copies_for(episodes, config.num_envs), seed=seed) as env:
+    with make_env(copies_for(episodes, config.num_envs), seed=seed) as env, ExitStack() as stack:
+        if output is not None:
+            recorder = Recorder(output, given.get("output_format", "parquet"), explore=explore)
+            options["on_batch"] = partial(stack.enter_context(recorder).write, policy=policy)
         played = evaluate(policy, env, episodes, **options)
 
     returns, length, stats = played.returns, played.lengths.mean(), played.stat_means()

@@ -33,14 +33,14 @@ def train(
     parallel: int | None,
 ) -> None:
     """Train, show progress, and say how it ended."""
-    if source is None and not (resume and out):
+    if source is None and not pairs and not (resume and out):
         raise UsageError("Name an env or a config file, as in: rollick train CartPole-v1")
     given = {key: value for key, value in flags.items() if value is not None}
     if "steps" in given:
         given |= parse_settings([f"steps={given['steps']}"])[0]
     overrides = parse_settings(pairs)
     settings = merge_settings(source or {}, *overrides, given)
-    out = out or _default_folder(str(load_config(settings).env), resume)
+    out = out or _default_folder(str((first := load_config(settings)).env or first.algo), resume)
     if resume and source and not any("env" in override for override in overrides):
         _check_same_env(out, settings.get("env"))
 
@@ -63,7 +63,7 @@ def train(
         config, start = trainer.config, trainer.result.steps
         verb = f"Resuming at step {start:,}:" if resume else "Training"
         name = find_algorithm(config.algo).__name__
-        report.say(f"{verb} {name} on {config.env}, seed {config.seed}, in {out}")
+        report.say(f"{verb} {name} on {config.env or 'logged data'}, seed {config.seed}, in {out}")
         try:
             with show_progress(trainer, report.stream):
                 trainer.train()

@@ -80,6 +80,13 @@ class SampleBatch:
         ends[-1:] = True
         return ends
 
+    def first_episodes(self, agents: ArrayLike) -> "SampleBatch":
+        """Return these agents' rows, up to the first ending of each."""
+        done = self["terminated"] | self["truncated"]
+        before = np.cumsum(done) - done
+        _, firsts, owners = np.unique(self["agents"], return_index=True, return_inverse=True)
+        return self.take(np.isin(self["agents"], agents) & (before == before[firsts][owners]))
+
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self._columns[name]
 

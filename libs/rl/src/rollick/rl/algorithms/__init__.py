@@ -4,10 +4,14 @@ from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig
 from rollick.rl.algorithms._algorithm import Algorithm
 from rollick.rl.algorithms._config import Config
 from rollick.rl.algorithms._off_policy import OffPolicy, OffPolicyConfig
+from rollick.rl.algorithms._offline import Offline, OfflineConfig, WeightedConfig
 from rollick.rl.algorithms._q_actor_critic import QActorCritic, QActorCriticConfig
 from rollick.rl.algorithms._registry import ALGORITHMS, find_algorithm
+from rollick.rl.algorithms.bc import BC, MARWIL, BCConfig, MARWILConfig
+from rollick.rl.algorithms.cql import CQL, CQLConfig
 from rollick.rl.algorithms.dqn import DQN, ApeX, ApeXConfig, DQNConfig
 from rollick.rl.algorithms.impala import APPO, IMPALA, APPOConfig, IMPALAConfig
+from rollick.rl.algorithms.iql import IQL, IQLConfig
 from rollick.rl.algorithms.ppo import PPO, PPOConfig
 from rollick.rl.algorithms.sac import SAC, SACConfig
 from rollick.rl.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
@@ -15,9 +19,13 @@ from rollick.rl.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
 __all__ = [
     "ALGORITHMS",
     "APPO",
+    "BC",
+    "CQL",
     "DDPG",
     "DQN",
     "IMPALA",
+    "IQL",
+    "MARWIL",
     "PPO",
     "SAC",
     "TD3",
@@ -27,16 +35,23 @@ __all__ = [
     "Algorithm",
     "ApeX",
     "ApeXConfig",
+    "BCConfig",
+    "CQLConfig",
     "Config",
     "DDPGConfig",
     "DQNConfig",
     "IMPALAConfig",
+    "IQLConfig",
+    "MARWILConfig",
     "OffPolicy",
     "OffPolicyConfig",
+    "Offline",
+    "OfflineConfig",
     "PPOConfig",
     "QActorCritic",
     "QActorCriticConfig",
     "SACConfig",
     "TD3Config",
+    "WeightedConfig",
     "find_algorithm",
 ]

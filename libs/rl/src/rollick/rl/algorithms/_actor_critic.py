@@ -15,6 +15,8 @@ from rollick.rl.algorithms._algorithm import Algorithm
 from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import (
+    Cloning,
+    CloningConfig,
     Learner,
     Minibatch,
     RewardScaler,
@@ -71,6 +73,19 @@ class ActorCriticConfig(Config):
     normalize_advantages: bool = Field(
         default=True, description="Whether each rollout's advantages get mean 0 and deviation 1."
     )
+    bc: CloningConfig | None = Field(
+        default=None, description="Demonstrations to imitate as well, through an extra loss."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_has_no_input(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and "input" in given:
+            raise ValueError(
+                f"{given.get('algo', 'This algorithm')} cannot learn from input. Choose bc, "
+                "marwil, iql or cql, or give the data as bc.input or rewards.gail.input"
+            )
+        return given
 
     @model_validator(mode="after")
     def _check_is_on_policy(self) -> Self:
@@ -105,6 +120,7 @@ class ActorCritic(Algorithm):
             policy, self.critic, rows=rows, capture=config.capture
         )
         self._window = config.model.sequence_length if policy.memory_size else 1
+        self.cloning = Cloning(config.bc, policy, self._window) if config.bc else None
         self.learner = Learner(
             nn.ModuleList([policy, self.critic]),
             self.loss,
@@ -147,6 +163,8 @@ class ActorCritic(Algorithm):
             advantages = standardize(advantages)
         if not config.ratio_per_dimension:
             examples = examples.replace(log_probs=batch["log_probs"].sum(axis=1))
+        if self.cloning:
+            examples = examples.replace(**self.cloning.columns(len(batch), int(self.steps), rng))
         metrics = self.learner.learn(
             examples.replace(advantages=advantages.astype("f"), values=values, targets=targets),
             settings,
@@ -177,7 +195,8 @@ class ActorCritic(Algorithm):
         loss = terms["policy_loss"] + config.value_weight * value_loss
         if config.entropy_weight != Schedule(start=0):
             loss = loss - settings["entropy_weight"] * entropy
-        return {"loss": loss, **terms, "value_loss": value_loss, "entropy": entropy}
+        terms = {"loss": loss, **terms, "value_loss": value_loss, "entropy": entropy}
+        return self.cloning.add_to(terms, batch, settings) if self.cloning else terms
 
     def evaluate(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
         """Return the policy's distribution and the critic's values for each row."""

@@ -47,6 +47,8 @@ class Algorithm(nn.Module, ABC):
         self.rewards = Rewards(config.rewards, config.gamma, policy, capture=config.capture)
         self.register_buffer("steps", torch.tensor(0))
         self._schedules = {key: one for key, one in config if isinstance(one, Schedule)}
+        if getattr(config, "bc", None):
+            self._schedules["bc_weight"] = config.bc.weight
 
     @property
     def gradient_steps(self) -> int:
@@ -69,6 +71,10 @@ class Algorithm(nn.Module, ABC):
         """Set the policy's exploration for a run that is a fraction ``progress`` done."""
         self.policy.exploration.advance(progress, int(self.steps))
 
+    def settings_at(self, progress: float) -> dict[str, float]:
+        """Return the value of each schedule in a run that is a fraction ``progress`` done."""
+        return {key: one.value(progress, int(self.steps)) for key, one in self._schedules.items()}
+
     def train_on(
         self, batch: SampleBatch, progress: float, rng: np.random.Generator
     ) -> dict[str, float]:
@@ -79,8 +85,7 @@ class Algorithm(nn.Module, ABC):
             progress: The fraction of the run that was done before this batch, for schedules.
             rng: The source of any NumPy randomness.
         """
-        policy, steps = self.policy, int(self.steps)
-        settings = {key: one.value(progress, steps) for key, one in self._schedules.items()}
+        policy, steps, settings = self.policy, int(self.steps), self.settings_at(progress)
         metrics = self.learn(self.rewards.clipped(batch), settings, rng)
         metrics |= self.rewards.learn(batch, rng)
         # Only now: the loss must see observations as the policy saw them when it acted.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import gymnasium
 import torch
@@ -12,6 +12,7 @@ from rollick.envs import Behavior, EnvFactory, UsageError, did_you_mean
 from rollick.rl._settings import Arguments, Code, Integer, Real, Settings, load_code
 from rollick.rl.exploration import ExplorationConfig
 from rollick.rl.models import HeadConfig, ModelConfig
+from rollick.rl.offline._keys import Location
 from rollick.rl.policy import Policy
 from rollick.rl.rewards import RewardsConfig
 
@@ -40,8 +41,12 @@ class Config(Settings):
     Attributes:
         model_defaults: The algorithm's own defaults for keys of ``model``.
         exploration_defaults: Those for keys of ``exploration``.
+        is_offline: Whether the algorithm learns from logged data alone.
+        unused: Inherited keys that mean nothing to it.
     """
 
+    is_offline: ClassVar[bool] = False
+    unused: ClassVar[tuple[str, ...]] = ()
     model_defaults: ClassVar[dict[str, Any]] = {}
     exploration_defaults: ClassVar[dict[str, Any]] = {}
 
@@ -114,6 +119,12 @@ class Config(Settings):
     init_from: str | None = Field(
         default=None, description="A run or checkpoint whose policy to start from, at step 0."
     )
+    output: Location | None = Field(
+        default=None, description="A folder or URL in which to record every training step."
+    )
+    output_format: Literal["parquet", "json"] = Field(
+        default="parquet", description="How: as Parquet, or as RLlib's JSON lines."
+    )
     checkpoint_every: Integer | None = Field(
         default=None,
         gt=0,
@@ -136,6 +147,10 @@ class Config(Settings):
         """Return what builds this config's env, with its arguments and wrappers."""
         wrappers = [wrapper.wrap for wrapper in self.wrappers]
         return EnvFactory(self.env, self.env_kwargs, wrappers, max_entities=self.max_entities)
+
+    def with_time_limit(self, limit: int | None) -> Self:
+        """Return this config with the env's time limit as the ``horizon`` of any logged data."""
+        return self
 
     def head_config(self) -> HeadConfig:
         """Return what this algorithm needs a policy's outputs to mean."""

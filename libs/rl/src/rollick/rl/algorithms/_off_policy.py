@@ -1,6 +1,7 @@
 """What the algorithms that learn from a replay buffer share: their keys and their plan."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,9 +14,11 @@ from rollick.rl._settings import Integer, Real
 from rollick.rl.algorithms._algorithm import Algorithm
 from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
-from rollick.rl.execution import Learner, Loss, Minibatch, ReplayBuffer, Stage
+from rollick.rl.execution import Cloning, Learner, Loss, Minibatch, ReplayBuffer, ReplayMix, Stage
 from rollick.rl.exploration import ExplorationConfig, Schedule
 from rollick.rl.models import Recall, Trunk
+from rollick.rl.offline import SAMPLER, InputConfig
+from rollick.rl.offline._keys import Input
 from rollick.rl.policy import Policy
 
 # Drawing several minibatches at once spreads NumPy's overhead, and is one copy to a GPU.
@@ -87,6 +90,24 @@ class OffPolicyConfig(Config):
         description="With memory, the steps replayed before each sequence only to warm it up.",
     )
 
+    input: Input | None = Field(
+        default=None,
+        description="Logged data, which makes half of each minibatch. For other shares, a mapping "
+        "of sources to weights, in which `sampler` is live experience.",
+    )
+    input_config: InputConfig = Field(default_factory=InputConfig, description="How to read it.")
+
+    def reading_config(self) -> InputConfig:
+        """Return how to read the logged data."""
+        return self.input_config
+
+    def with_time_limit(self, limit: int | None) -> Self:
+        """Return this config with the env's time limit as the ``horizon`` of any logged data."""
+        if self.input is None or self.input_config.horizon:
+            return self
+        reading = self.input_config.model_copy(update={"horizon": limit})
+        return self.model_copy(update={"input_config": reading})
+
     def exploration_config(self) -> ExplorationConfig:
         """Return the exploration's settings. It is random until learning starts."""
         return super().exploration_config().resolved(random_steps=self.learning_starts)
@@ -95,6 +116,11 @@ class OffPolicyConfig(Config):
     def _check_shares_nothing(self) -> Self:
         if self.model.shared:
             raise ValueError(f"model.shared is for a state-value critic, and {self.algo} has none")
+        if isinstance(self.input, Mapping) and not self.is_offline and not self.input.get(SAMPLER):
+            raise ValueError(
+                f"{self.algo} learns from live experience, so input needs a weight for "
+                f"'{SAMPLER}'. To learn from logged data alone, use iql or cql"
+            )
         return self
 
 
@@ -119,7 +145,10 @@ class OffPolicy(Algorithm):
         rollout = config.rollout_steps or max(config.steps_per_round // config.num_envs, 1)
         self.steps_per_iteration = config.num_envs * rollout
         alpha = config.priority_alpha if config.prioritized else 0
-        self.replay = ReplayBuffer(config.buffer_size, policy, alpha=alpha)
+        if not config.is_offline:
+            self.replay = ReplayBuffer(config.buffer_size, policy, alpha=alpha)
+        self._source = self.replay if config.input is None else self._mix(config.input)
+        self.cloning: Cloning | None = None
         self._stage = Stage(policy.device)
         self._learners: dict[str, Learner] = {}
         self._draws, self._window = config.minibatch_size, 1
@@ -199,9 +228,13 @@ class OffPolicy(Algorithm):
         self, count: int, settings: dict[str, float], rng: np.random.Generator
     ) -> dict[str, float]:
         """Draw ``count`` minibatches, call :meth:`update` on each, and return numbers to log."""
-        drawn = self.replay.draw(count * self._draws, rng)
+        if isinstance(self._source, ReplayMix):
+            self._source.advance(self.gradient_steps * self.config.minibatch_size)
+        drawn = self._source.draw(count * self._draws, rng)
         batch = self._replayed(drawn)
-        weights: Any = self.replay.importance(drawn.reshape(count, -1), settings["priority_beta"])
+        if self.cloning is not None:
+            batch = batch.replace(**self.cloning.columns(len(batch), int(self.steps), rng))
+        weights: Any = self._source.importance(drawn.reshape(count, -1), settings["priority_beta"])
         if self._window == 1:
             ids, counts = drawn, np.ones(weights.shape, np.float32)
         else:
@@ -217,8 +250,21 @@ class OffPolicy(Algorithm):
         }
         if self.config.prioritized:
             real = counts.ravel() > 0
-            self.replay.prioritize(ids[real], np.concatenate(errors)[real])
+            self._source.prioritize(ids[real], np.concatenate(errors)[real])
         return metrics
+
+    def _mix(self, sources: Any) -> ReplayMix:
+        config = self.config
+        if not config.is_offline and not isinstance(sources, Mapping):
+            sources = {sources: 1, SAMPLER: 1}
+        return ReplayMix(
+            sources,
+            self.policy,
+            config.reading_config(),
+            capacity=config.buffer_size,
+            live=self.replay,
+            normalizes=config.is_offline and config.init_from is None,
+        )
 
     def _replayed(self, ids: NDArray[np.int64]) -> SampleBatch:
         config, signals = self.config, self.rewards
@@ -226,10 +272,10 @@ class OffPolicy(Algorithm):
         # Learned rewards are worked out now, as what was new when it was stored no longer is.
         options["rewards"] = signals if len(signals) > 1 else None
         if self._window == 1:
-            batch = self.replay.transitions(ids, **options)
+            batch = self._source.transitions(ids, **options)
         else:
             length = config.model.sequence_length
-            batch = self.replay.sequences(ids, length=length, burn_in=config.burn_in, **options)
+            batch = self._source.sequences(ids, length=length, burn_in=config.burn_in, **options)
         goes_on = ~(batch["terminated"][:, None] & signals.is_episodic)
         return batch.replace(
             rewards=batch["rewards"] * signals.strengths, discounts=batch["discounts"] * goes_on

@@ -6,8 +6,11 @@ from typing import Any
 from rollick.envs import UsageError, did_you_mean
 from rollick.rl._settings import load_class
 from rollick.rl.algorithms._algorithm import Algorithm
+from rollick.rl.algorithms.bc import BC, MARWIL
+from rollick.rl.algorithms.cql import CQL
 from rollick.rl.algorithms.dqn import DQN, ApeX
 from rollick.rl.algorithms.impala import APPO, IMPALA
+from rollick.rl.algorithms.iql import IQL
 from rollick.rl.algorithms.ppo import PPO
 from rollick.rl.algorithms.sac import SAC
 from rollick.rl.algorithms.td3 import DDPG, TD3
@@ -21,6 +24,10 @@ ALGORITHMS: Mapping[str, type[Algorithm]] = {
     "sac": SAC,
     "td3": TD3,
     "ddpg": DDPG,
+    "bc": BC,
+    "marwil": MARWIL,
+    "iql": IQL,
+    "cql": CQL,
 }
 """Each built-in algorithm, under its value of the ``algo`` key."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rollick.rl._settings import Code, Real
 from rollick.rl.algorithms._q_actor_critic import QActorCritic, QActorCriticConfig, lowest
-from rollick.rl.execution import ActionCritic, Minibatch
+from rollick.rl.execution import ActionCritic, Cloning, CloningConfig, Minibatch
 from rollick.rl.models import HeadConfig, Joint
 from rollick.rl.policy import Policy
 
@@ -33,6 +33,9 @@ class SACConfig(QActorCriticConfig):
         lt=1,
         description="The target for each branch, as a share of the most that its mask allows.",
     )
+    bc: CloningConfig | None = Field(
+        default=None, description="Demonstrations to imitate as well, through an extra loss."
+    )
 
     def head_config(self) -> HeadConfig:
         """Return a head with a squashed Gaussian."""
@@ -50,7 +53,7 @@ class SAC(QActorCritic):
         policy: The policy to improve.
     """
 
-    config_class = SACConfig
+    config_class: ClassVar[type[SACConfig]] = SACConfig
     config: SACConfig
 
     def __init__(self, config: SACConfig, policy: Policy) -> None:
@@ -58,6 +61,7 @@ class SAC(QActorCritic):
         count = bool(policy.head.continuous) + len(policy.head.branches)
         first = torch.full((count,), math.log(config.temperature), device=policy.device)
         self.log_temperatures = nn.ParameterList([nn.Parameter(first, config.tune_temperature)])
+        self.cloning = Cloning(config.bc, policy, self._window) if config.bc else None
         trained = nn.ModuleList([policy.network, self.log_temperatures])
         self.actor_learner = self.make_learner(
             trained, self.actor_loss, "actor", rate=self.actor_rate
@@ -89,11 +93,12 @@ class SAC(QActorCritic):
         tuning = ((logs - logs.detach()) * (entropies - self._targets(distribution)).detach()).sum(
             1
         )
-        return {
+        terms = {
             "loss": loss + tuning,
             "entropy": entropies.sum(1),
             "temperature": temperatures.mean().expand(len(loss)),
         }
+        return self.cloning.add_to(terms, batch, settings) if self.cloning else terms
 
     def _judge(
         self, critic: ActionCritic, distribution: Joint, batch: Minibatch, *, ahead: bool = False

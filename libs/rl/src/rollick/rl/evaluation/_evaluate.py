@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rollick.envs import BatchEnv, UsageError
+from rollick.rl.batch import SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._worker import RolloutWorker, sole_behavior
 from rollick.rl.policy import Policy
@@ -23,6 +24,7 @@ def evaluate(
     explore: bool = False,
     max_steps: int = 10_000,
     on_step: Callable[[], None] | None = None,
+    on_batch: Callable[[SampleBatch], None] | None = None,
 ) -> Episodes:
     """Play whole episodes, without changing the policy or its statistics.
 
@@ -37,6 +39,7 @@ def evaluate(
         explore: Whether actions are drawn at random or are the most likely ones.
         max_steps: Where to cut off an episode, if the env states no time limit of its own.
         on_step: Called before each step of the env.
+        on_batch: Called with the transitions of the episodes that count, as they come.
 
     Example:
         >>> from rollick.envs import EnvFactory
@@ -54,7 +57,7 @@ def evaluate(
     played: list[Episodes] = []
     while (count := sum(map(len, played))) < episodes:
         worker.reset(None if seed is None else seed + count)
-        played.append(_play_round(worker, name, episodes - count, limit, on_step))
+        played.append(_play_round(worker, name, episodes - count, limit, on_step, on_batch))
     return Episodes.concat(played)
 
 
@@ -69,6 +72,7 @@ def _play_round(
     most: int,
     limit: float,
     on_step: Callable[[], None] | None,
+    on_batch: Callable[[SampleBatch], None] | None,
 ) -> Episodes:
     """Return the current episodes of the first agents, once each has ended or reached ``limit``."""
     while not len(running := worker.unfinished(behavior)):
@@ -79,7 +83,10 @@ def _play_round(
         if on_step is not None:
             on_step()
         env_steps = 1 if on_step else int(min(_STEPS_PER_ROLLOUT, room))
-        ended = worker.sample(env_steps * worker.env.num_envs).episodes[behavior]
+        rollout = worker.sample(env_steps * worker.env.num_envs)
+        ended = rollout.episodes[behavior]
+        if on_batch is not None:
+            on_batch(rollout.batches[behavior].first_episodes(running.agents))
         _, firsts = np.unique(ended.agents, return_index=True)
         parts.append(ended.take(firsts[np.isin(ended.agents[firsts], running.agents)]))
         still_playing = np.setdiff1d(running.agents, ended.agents)

@@ -2,9 +2,11 @@
 
 from rollick.rl.execution._adam import Adam
 from rollick.rl.execution._async_sampling import AsyncSampler
+from rollick.rl.execution._cloning import Cloning, CloningConfig, DemonstrationConfig
 from rollick.rl.execution._columns import Inference, Minibatch, Stage
 from rollick.rl.execution._critics import ActionCritic, StateCritic
 from rollick.rl.execution._learner import DivergedError, Learner, Loss
+from rollick.rl.execution._logged import ReplayMix
 from rollick.rl.execution._replay import ReplayBuffer
 from rollick.rl.execution._returns import (
     RewardScaler,
@@ -20,12 +22,16 @@ __all__ = [
     "ActionCritic",
     "Adam",
     "AsyncSampler",
+    "Cloning",
+    "CloningConfig",
+    "DemonstrationConfig",
     "DivergedError",
     "Inference",
     "Learner",
     "Loss",
     "Minibatch",
     "ReplayBuffer",
+    "ReplayMix",
     "RewardScaler",
     "Stage",
     "StateCritic",

@@ -38,6 +38,8 @@ class ActionHead(nn.Module, ABC):
     """
 
     size: int
+    _least: Tensor
+    _greatest: Tensor
     _slots: Tensor
     _is_choice: Tensor
     _owners: Tensor
@@ -60,6 +62,12 @@ class ActionHead(nn.Module, ABC):
             next_column[is_box] = part.columns.stop
         self.is_bounded = all(leaf.is_bounded for leaf in self._leaves)
 
+        reaches = torch.full((2, self.width), _LARGEST_REAL_BOUND) * torch.tensor([[-1], [1]])
+        for box in self._boxes():
+            bounds = np.stack([box.low.numpy(), box.high.numpy()])
+            reaches[:, box.columns] = torch.from_numpy(box.undo(bounds))
+        _keep(self, _least=reaches[0], _greatest=reaches[1])
+
         # Branches are padded to the longest, so that one operator serves them all.
         sizes = torch.tensor(self.branches, dtype=torch.int64)
         is_choice = torch.arange(max(self.branches, default=0)) < sizes[:, None]
@@ -72,6 +80,13 @@ class ActionHead(nn.Module, ABC):
     def table_shape(self) -> tuple[int, int]:
         """The number of branches, and of choices in the longest."""
         return len(self.branches), max(self.branches, default=0)
+
+    @property
+    def scales(self) -> NDArray[np.float32]:
+        """How many of the env's units a raw unit is, in each continuous dimension."""
+        radii = [box.radius.numpy(force=True) for box in self._boxes()]
+        joined = np.concatenate([np.zeros(0, np.float32), *radii])
+        return np.where(joined, joined, 1)
 
     @abstractmethod
     def forward(self, outputs: Tensor, mask: Tensor | None = None) -> ActionDistribution:
@@ -100,6 +115,10 @@ class ActionHead(nn.Module, ABC):
             raw[:, leaf.columns] = leaf.undo(values.reshape(len(actions), -1))
         return raw
 
+    def clip(self, actions: Tensor) -> Tensor:
+        """Return raw actions within the bounds, as the env gets them."""
+        return actions.clamp(self._least, self._greatest) if self.continuous else actions
+
     def embed(self, actions: Tensor) -> Tensor:
         """Return raw actions as a network's input, with each choice one-hot."""
         blocks = [actions[:, : self.continuous]] if self.continuous else []
@@ -111,6 +130,9 @@ class ActionHead(nn.Module, ABC):
     def metrics(self) -> dict[str, float]:
         """Return numbers about the head that are worth logging."""
         return {}
+
+    def _boxes(self) -> list[Any]:
+        return [leaf for leaf in self._leaves if hasattr(leaf, "radius")]
 
 
 class _Leaf(nn.Module):

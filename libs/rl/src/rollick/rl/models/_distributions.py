@@ -155,6 +155,10 @@ class SquashedGaussian(ActionDistribution):
         """Return an estimate from one draw, as there is no closed form."""
         return -self.draw()[1]
 
+    def repeated(self, count: int) -> "SquashedGaussian":
+        """Return the distribution whose draws are ``count`` of this one's, along a first axis."""
+        return SquashedGaussian(self._mean.repeat(count, 1, 1), self._log_std)
+
     def _log_density(self, z: Tensor, wide: Tensor) -> Tensor:
         size = wide.abs()
         log_cosh = size + (1 + (-2 * size).exp()).log() - math.log(2)

@@ -31,24 +31,25 @@ class InputConfig(Settings):
     """How to read logged data. In a config, these keys go under ``input_config``."""
 
     action_units: ActionUnits | None = Field(
-        None,
+        default=None,
         description="`env` if continuous actions are stored as the env takes them, `normalized` "
         "if they are scaled so that its bounds are -1 and 1. Required where the data fits both.",
     )
     horizon: Annotated[Integer, Field(ge=1)] | None = Field(
-        None,
+        default=None,
         description="The time limit that the data was logged under. An episode of this length "
         "counts as truncated where the data has only `dones`, or marks no ending. By default, the "
         "env's limit.",
     )
     policy_id: str | None = Field(
-        None, description="Whose steps to read. Required where the data holds several policies."
+        default=None,
+        description="Whose steps to read. Required where the data holds several policies.",
     )
     columns: dict[Column, str] = Field(
-        {}, description="The data's own names for columns, such as `{obs: state}`."
+        default={}, description="The data's own names for columns, such as `{obs: state}`."
     )
     max_bytes: Integer = Field(
-        2**29,
+        default=2**29,
         ge=1,
         description="The most that one line, packed column or row may take once inflated. A "
         "larger file may also inflate no more than 200 times.",

@@ -79,15 +79,13 @@ def take_masks(columns: dict[str, NDArray[Any]]) -> None:
 
 def fit_actions(columns: dict[str, NDArray[Any]], fitting: Fitting, units: ActionUnits) -> None:
     """Put actions in the env's form and units, and their log-probabilities with them."""
-    for name in filter(columns.__contains__, ["actions", "draws"]):
-        columns[name] = fitting.fit(columns[name], name)
-        if units == "env":
-            continue
-        columns[name] = columns[name].copy()
-        for box, values in fitting.scaled(columns[name]):
+    columns["actions"] = fitting.fit(columns["actions"], "actions")
+    if units == "normalized":
+        columns["actions"] = columns["actions"].copy()
+        for box, values in fitting.scaled(columns["actions"]):
             half = (box.high - box.low) / 2
             values[...] = box.low + (values + 1) * half
-            if name == "actions" and "log_probs" in columns:
+            if "log_probs" in columns:
                 columns["log_probs"] = columns["log_probs"] - np.float32(np.log(half).sum())
     flags = sum(branches(fitting.space))
     for name in columns.keys() & {"masks", "next_masks"}:

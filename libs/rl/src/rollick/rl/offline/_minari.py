@@ -20,11 +20,11 @@ from rollick.rl.batch import SampleBatch
 from rollick.rl.offline._checks import require
 from rollick.rl.offline._errors import DataError, Unreadable, check_inflation, located
 from rollick.rl.offline._paths import File
-from rollick.rl.offline._pieces import NAMES, Piece, as_column
+from rollick.rl.offline._pieces import Piece, as_column
 from rollick.rl.offline._reader import Description
 
 # Minari has no place for these but an episode's infos.
-_IN_INFOS = {name: f"rollick_{NAMES[name][0]}" for name in ("log_probs", "masks", "next_masks")}
+_IN_INFOS = {name: f"rollick_{name}" for name in ("log_probs", "overshoot", "masks", "next_masks")}
 
 
 def minari_pieces(file: File, limit: int) -> Iterator[Piece]:
@@ -123,7 +123,7 @@ def _buffer(
     infos = {
         key: np.concatenate([np.zeros_like(episode[name][:1]), episode[name]])
         for name, key in _IN_INFOS.items()
-        if name in episode and not (name == "log_probs" and "draws" in episode)
+        if name in episode
     }
     fields: dict[str, Any] = {
         "observations": _nested(np.concatenate([obs, next_obs[-1:]]), observation_space),

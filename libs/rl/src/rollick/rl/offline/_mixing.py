@@ -14,7 +14,7 @@ from rollick.rl.offline._assembly import Columns
 from rollick.rl.offline._checks import checked
 from rollick.rl.offline._dataset import DatasetReader, Paths
 from rollick.rl.offline._errors import Unreadable, located
-from rollick.rl.offline._fitting import Fitting, fit_actions
+from rollick.rl.offline._fitting import Fitting, fit_actions, take_masks
 from rollick.rl.offline._reader import Description, InputReader, IOContext
 
 Source: TypeAlias = Paths | InputReader | Callable[[IOContext], InputReader] | Mapping[Any, float]
@@ -40,6 +40,8 @@ def open_input(source: Source, context: IOContext | None = None) -> InputReader:
         return MixedInput(source, context)
     if isinstance(source, str) and source == SAMPLER:
         return _SamplerInput(context)
+    if isinstance(source, str) and source.startswith("<"):
+        raise UsageError(f"A checkpoint cannot hold the input {source}. Pass it again.")
     if isinstance(source, str) and names_code(source):
         source = import_object(source)
     if callable(source):
@@ -90,11 +92,6 @@ class MixedInput(InputReader):
         """That of the first source that knows its spaces."""
         known = [reader.description for reader in self._readers]
         return next((one for one in known if one.action_space is not None), known[0])
-
-    @property
-    def sources(self) -> Sequence[InputReader]:
-        """The readers that are mixed."""
-        return self._readers
 
     def __iter__(self) -> Iterator[SampleBatch]:
         count = len(self._readers)
@@ -208,4 +205,7 @@ class _CheckedInput(InputReader):
             raise Unreadable(f"a reader should give SampleBatch objects, not {batch!r:.60}")
         if missing := [name for name in _NEEDED if name not in batch]:
             raise Unreadable(f"the columns {missing} are missing")
-        return checked(batch.columns)
+        columns = checked(batch.columns)
+        columns["agents"] = columns["agents"].astype(np.int64)
+        take_masks(columns)
+        return columns

@@ -31,7 +31,7 @@ NAMES = {
     "probs": ("action_prob",),
     "masks": ("action_mask", "masks"),
     "next_masks": ("new_action_mask", "next_masks"),
-    "draws": ("action_draw",),
+    "overshoot": ("action_overshoot",),
 }
 IDS = ("episodes", "agents", "policies")
 _REQUIRED = ("obs", "actions", "rewards", "next_obs")

@@ -44,7 +44,7 @@ class IOContext:
         sampler: Returns new live transitions, for the source named ``"sampler"``.
     """
 
-    config: InputConfig = field(default_factory=lambda: InputConfig.parse({}))
+    config: InputConfig = field(default_factory=InputConfig)
     worker_index: int = 0
     num_workers: int = 1
     observation_space: Space[Any] | None = None

@@ -1,6 +1,6 @@
 """Counts and spaces, from one pass over some data."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from rollick.envs.spaces import MASK_KEY, split
 from rollick.rl.batch import SampleBatch
 from rollick.rl.offline._assembly import Part
-from rollick.rl.offline._reader import Description
+from rollick.rl.offline._errors import DataError
+from rollick.rl.offline._reader import Description, InputReader
+
+_MOST_ROWS_TO_TELL_SPACES = 20_000_000
 
 
 @dataclass
@@ -95,6 +98,35 @@ def summarize(parts: Iterable[Part]) -> dict[str, Summary]:
     for _ in counted(parts, summaries):
         pass
     return summaries
+
+
+def find_spaces(
+    readers: Sequence[InputReader], observation_space: Any, action_space: Any
+) -> tuple[Any, Any]:
+    """Return the spaces given, or else those that the data states, or else those that it shows."""
+    stated = readers[0].description
+    summary = Summary(
+        stated=replace(
+            stated,
+            observation_space=stated.observation_space
+            if observation_space is None
+            else observation_space,
+            action_space=stated.action_space if action_space is None else action_space,
+        )
+    )
+    if summary.stated.observation_space is None or summary.stated.action_space is None:
+        for reader in readers:
+            for batch in reader:
+                # A user's reader may never end.
+                if summary.steps > _MOST_ROWS_TO_TELL_SPACES:
+                    break
+                try:
+                    summary.add(batch)
+                except (ValueError, TypeError):
+                    raise DataError(f"{reader!r} has other shapes than {readers[0]!r}.") from None
+        if not summary.steps:
+            raise DataError(f"{readers[0]!r} holds no transitions.")
+    return summary.description.observation_space, summary.description.action_space
 
 
 def counted(parts: Iterable[Part], summaries: dict[str, Summary]) -> Iterator[Part]:

@@ -23,7 +23,7 @@ from rollick.rl.offline._reader import Description
 Columns = dict[str, NDArray[Any]]
 
 _STORED = ("obs", "next_obs", "actions", "rewards", "terminated", "truncated", "t")
-_OPTIONAL = ("log_probs", "masks", "next_masks", "draws")
+_OPTIONAL = ("log_probs", "masks", "next_masks", "overshoot")
 _BYTES_IN_A_LINE = 2**22
 
 
@@ -45,8 +45,12 @@ class OutputWriter(ABC):
             description: Their spaces and units. By default, only that actions are in env units.
         """
 
-    def close(self) -> None:  # noqa: B027
-        """Finish what is being written."""
+    def flush(self) -> None:  # noqa: B027
+        """Store whatever is being held."""
+
+    def close(self) -> None:
+        """Finish writing."""
+        self.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +108,8 @@ class _FileWriter(OutputWriter):
         columns["eps_id"], _ = linker.link([batch["agents"]], done, batch["t"])
 
         held = self._held.get(policy_id)
-        if self._described.setdefault(policy_id, description) != description:
+        known = self._described.setdefault(policy_id, description)
+        if known is not description and known != description:
             self.flush()
             self._described[policy_id], self._stem = description, f"{self._stem}x"
         elif held and _kind(held[0]) != _kind(columns):
@@ -124,9 +129,6 @@ class _FileWriter(OutputWriter):
             self._put(f"{self._stem}-{next(self._files):06}{self._suffix}", contents)
             del self._held[policy_id]
         self._bytes = 0
-
-    def close(self) -> None:
-        self.flush()
 
     @abstractmethod
     def _encode(self, columns: Columns, policy_id: str) -> Any:

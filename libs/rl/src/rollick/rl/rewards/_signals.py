@@ -12,6 +12,7 @@ from rollick.rl.batch import SampleBatch
 from rollick.rl.policy import Policy
 from rollick.rl.rewards._signal import SignalConfig
 from rollick.rl.rewards.curiosity import CuriosityConfig
+from rollick.rl.rewards.gail import GAILConfig
 from rollick.rl.rewards.rnd import RNDConfig
 
 
@@ -32,6 +33,9 @@ class RewardsConfig(Settings):
     )
     rnd: RNDConfig | None = Field(
         default=None, description="A reward for observations unlike those seen so far."
+    )
+    gail: GAILConfig | None = Field(
+        default=None, description="A reward for steps that look like those of demonstrations."
     )
 
     @field_validator("*", mode="before")

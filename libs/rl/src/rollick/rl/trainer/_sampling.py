@@ -10,6 +10,7 @@ from rollick.rl.algorithms import Config
 from rollick.rl.evaluation import RolloutWorker, WorkerSet
 from rollick.rl.execution import AsyncSampler
 from rollick.rl.policy import Policy
+from rollick.rl.trainer._idle import Idle
 from rollick.runtime.process import count_cpus
 
 # Packages whose envs draw only from their own `np_random`. No trial could prove that of others.
@@ -24,14 +25,19 @@ class Sampling:
         num_envs: How many there are in all.
     """
 
+    env: BatchEnv
+
     def __init__(self, config: Config, make_env: EnvFactory, seed: int, closer: ExitStack) -> None:
         self._config, self._make_env, self._seed, self._closer = config, make_env, seed, closer
         automatic = min(count_cpus(), config.num_envs) if config.asynchronous else 0
         workers = automatic if config.workers == "auto" else config.workers
         self._copies: list[int] = []
-        if not workers:
+        if config.is_offline:
+            with make_env(1, seed=seed) as self.env:
+                self.num_envs = config.num_envs
+        elif not workers:
             processes = None if config.workers == "auto" and _is_self_contained(config) else 1
-            self.env: BatchEnv = make_env(config.num_envs, seed=seed, processes=processes)
+            self.env = make_env(config.num_envs, seed=seed, processes=processes)
             self.num_envs = closer.enter_context(self.env).num_envs
         else:
             with make_env(1, seed=seed) as self.env:
@@ -44,8 +50,10 @@ class Sampling:
                 "parameter."
             )
 
-    def start(self, policy: Policy) -> RolloutWorker | WorkerSet | AsyncSampler:
+    def start(self, policy: Policy) -> RolloutWorker | WorkerSet | AsyncSampler | Idle:
         """Return what samples with this policy."""
+        if self._config.is_offline:
+            return Idle(self.env)
         if not self._copies:
             return RolloutWorker(self.env, policy)
         config, arguments = self._config, (self._make_env, policy, self._copies)

@@ -17,6 +17,7 @@ from rollick.rl.algorithms import Algorithm, Config, find_algorithm
 from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.evaluation import Episodes, sole_behavior
 from rollick.rl.execution import ReplayBuffer
+from rollick.rl.offline.recording import Recorder
 from rollick.rl.policy import DEFAULT_POLICY
 from rollick.rl.trainer import _state
 from rollick.rl.trainer._devices import choose_device, is_present
@@ -128,10 +129,13 @@ class Trainer:
                     folder.replay_files.read(checkpoint, name, buffer)
             self._worker = sampling.start(self.policy)
             self._evaluator = None
-            if config.eval_every != 0:
+            if config.eval_every != 0 and config.env is not None:
                 seed = derive_seed(self._seed, Stream.EVALUATION)
                 self._evaluator = Evaluator(self.config, make_env, seed)
                 envs.enter_context(self._evaluator.env)
+            self._recorder = None
+            if config.output is not None:
+                self._recorder = envs.enter_context(Recorder(config.output, config.output_format))
             title = f"{type(self.algorithm).__name__} on {self._env.name}"
             self._record = Record(
                 self.config, title, self._progress, self._snapshot, self._buffers, folder
@@ -188,7 +192,9 @@ class Trainer:
             self._reason = "return"
 
         with Interrupts() as interrupts, keeping_globals(self._device), self._record.writing():
-            with suppress(Interrupted):
+            with suppress(Interrupted), ExitStack() as after:
+                if self._recorder is not None:
+                    after.callback(self._recorder.flush)
                 while self._reason is None:
                     self._iterate(interrupts, goal)
             self._reason = "interrupted" if interrupts.received else self._reason
@@ -220,7 +226,7 @@ class Trainer:
     def _resolved(self, config: Config, behavior: Behavior, num_envs: int) -> Config:
         """Fill in what was left to the env or to this machine, so that a resumed run keeps it."""
         clip = config.rewards.clip or self._env.reward_clip
-        return config.model_copy(
+        return config.with_time_limit(self._env.max_episode_steps).model_copy(
             update={
                 "seed": self._seed,
                 "num_envs": num_envs,
@@ -291,6 +297,8 @@ class Trainer:
         batch, learned = rollout.batches[self._behavior], {}
         if len(batch):
             learned = self.algorithm.train_on(batch, progress, np.random.default_rng(seed))
+        if self._recorder is not None:
+            self._recorder.write(batch, self.policy)
         return rollout.steps, rollout.episodes[self._behavior], {**rollout.metrics, **learned}
 
     def _evaluate_if_due(self, interrupts: Interrupts) -> Metrics:
