@@ -15,6 +15,7 @@ from rollick.rl import Policy, Trainer
 from rollick.rl.algorithms import ALGORITHMS
 from rollick.rl.policy import export_onnx
 
+ONLINE = [name for name, one in ALGORITHMS.items() if not one.config_class.is_offline]
 OBSERVATIONS = {
     "box": Box(-3, 3, (2, 3), np.float64),
     "discrete": Discrete(5, start=-2),
@@ -39,7 +40,7 @@ ONLY |= dict.fromkeys(("td3", "ddpg"), ("box",))
 CASES = [
     (algo, observes, acts, memory, masks)
     for algo, observes, acts, memory, masks in product(
-        ALGORITHMS, OBSERVATIONS, ACTIONS, (None, "lstm", "gru"), (False, True)
+        ONLINE, OBSERVATIONS, ACTIONS, (None, "lstm", "gru"), (False, True)
     )
     if acts in ONLY.get(algo, ACTIONS) and not (masks and acts == "box")
 ]
