@@ -204,6 +204,11 @@ def _isnan(g: Graph, out: Value, x: Value) -> str:
 
 @lowers("where")
 def _where(g: Graph, out: Value, condition: Value, a: Any, b: Any) -> str:
+    # ReLU's gradient. ONNX Runtime's Where branches on each element, which costs more than the
+    # layer's products. Multiplying differs only for an infinity, which ruins a product anyway.
+    is_zero = b.op == "scalar_tensor" and b.args[0] == 0 if isinstance(b, Value) else b == 0
+    if is_zero and isinstance(a, Value) and a.op == "mm":
+        return g.add("Mul", g.get(a, out.dtype), g.get(condition, out.dtype))
     return g.add("Where", g.get(condition), g.get(a, out.dtype), g.get(b, out.dtype))
 
 
