@@ -45,7 +45,18 @@ def _scale_race(name: str, path: Path, copies: int) -> Race:
     return Race(name, sides, [rate_of(name)])
 
 
-RACES = []
+def _learning_race(algo: str, width: int) -> Race:
+    def setup(label: str, side: str, environment: dict[str, str]) -> Setup:
+        return Setup(
+            label, [str(RUNNERS / "offline_steps.py"), side, algo, str(width)], environment
+        )
+
+    theirs = [setup(f"{n} threads", "d3rlpy", {"OMP_NUM_THREADS": str(n)}) for n in (1, 2)]
+    sides = {"Rollick": [setup("defaults", "rollick", {})], "d3rlpy": theirs}
+    return Race(f"{algo}-{width}", sides, [rate_of(f"{algo}-{width}")])
+
+
+RACES = [_learning_race(algo, width) for algo in ("bc", "iql", "cql") for width in (64, 256)]
 if _DATA.is_dir():
     RACES += [_reading_race(name, _DATA / path) for name, path in (_JSON | _PARQUET).items()]
     RACES += [
