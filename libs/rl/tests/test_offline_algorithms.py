@@ -44,8 +44,12 @@ def read(folder):
 
 
 @pytest.fixture(autouse=True)
-def everything_is_captured(caplog):
+def one_thread_and_everything_is_captured(caplog):
+    # On a busy machine, eager PyTorch's threads would spend their time waiting for each other.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     yield
+    torch.set_num_threads(threads)
     assert not [one for one in caplog.get_records("call") if one.levelno >= logging.WARNING]
 
 
@@ -141,6 +145,19 @@ def test_a_mix_draws_each_source_in_proportion_and_reaches_all_of_a_large_one(tm
         seen += batch["rewards"][:, 0].tolist()
     assert np.mean(np.array(seen) < 0) == pytest.approx(0.25, abs=0.01)
     assert len(set(seen)) == 1001
+
+
+def test_rows_that_only_seem_to_follow_each_other_are_replayed_as_they_are(tmp_path):
+    obs, t = np.random.default_rng(0).permutation(500)[:, None] * 1.0, np.arange(500)
+    batch = one_step_episodes(0 * t, obs[:, 0], obs).replace(
+        next_obs=obs + 1, terminated=t < 0, t=t
+    )
+    policy = Policy(Box(0, 500, (1,)), Discrete(2))
+    mix = ReplayMix(saved(tmp_path, batch), policy, InputConfig(), capacity=10_000)
+    drawn = mix.transitions(mix.draw(10_000, np.random.default_rng(0)), gamma=1)
+    np.testing.assert_array_equal(drawn["obs"], drawn["rewards"])
+    np.testing.assert_array_equal(drawn["next_obs"], drawn["rewards"] + 1)
+    assert len(np.unique(drawn["obs"])) == 500
 
 
 class AlwaysRight(InputReader):

@@ -203,6 +203,15 @@ def test_what_python_writes_beyond_json_is_read(save):
     assert reader.unused_columns == ["action_dist_inputs"]
 
 
+@pytest.mark.parametrize("shape", [b"[2, 1]", pickle.dumps((2, 1))])
+def test_ray_datas_tensors_get_their_shape(tmp_path, shape):
+    table = pa.Table.from_pylist(rows_of(record()))
+    tensor = {"ARROW:extension:name": "ray.data.arrow_tensor_v2", "ARROW:extension:metadata": shape}
+    fields = [one.with_metadata(tensor) if "obs" in one.name else one for one in table.schema]
+    pq.write_table(pa.table(table.columns, schema=pa.schema(fields)), tmp_path / "a.parquet")
+    assert read(tmp_path)["obs"][2].tolist() == [[2], [0.5]]
+
+
 def test_foreign_columns_can_be_named(save):
     path = save(record(obs=None, state=[[9, 9]] * 3))
     with pytest.raises(DataError, match=r"no column 'obs'.*input_config\.columns\.obs"):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -30,6 +31,9 @@ def estimate(
     **options: Any,
 ) -> None:
     """Print what logged data says of a policy. ``reading`` holds the keys of ``input_config``."""
+    trained_on = getattr(config, "input", None)
+    if [str(Path(path).absolute()) for path in paths] == [trained_on]:
+        reading = vars(config)["input_config"].to_plain() | reading
     how, gamma = InputConfig.parse(reading), config.gamma
     # Only a Gymnasium id gives its time limit without the env being built.
     spec = gymnasium.registry.get(str(config.env))
@@ -46,7 +50,7 @@ def estimate(
         cells = f"{one.value:>10.4g}  {interval:<24}{one.effective_episodes:,.1f}"
         report.say(f"  {_NAMES[name]:<29}{cells}")
     if found.incomplete:
-        report.say(f"Left out {found.incomplete:,} episodes that lack their start or their end.")
+        report.say(f"Left out {found.incomplete:,} episodes that lack some of their steps.")
     if found.limits:
         report.say(found.limits)
     if any(one.effective_episodes < _FEW_EPISODES for one in found.methods.values()):

@@ -37,6 +37,7 @@ def score(
     checkpoint = _read(run, which)
     given = merge_settings(*parse_settings(pairs))
     reading = given.pop("input_config", {}) if inputs else {}
+    output_format = given.pop("output_format", "parquet")
     config = load_config(checkpoint.description["config"], given)
     policy = _load_policy(checkpoint, pairs)
     if inputs:
@@ -56,7 +57,7 @@ def score(
     seed_globals(seed)
     with make_env(copies_for(episodes, config.num_envs), seed=seed) as env, ExitStack() as stack:
         if output is not None:
-            recorder = Recorder(output, given.get("output_format", "parquet"), explore=explore)
+            recorder = Recorder(output, output_format, explore=explore)
             options["on_batch"] = partial(stack.enter_context(recorder).write, policy=policy)
         played = evaluate(policy, env, episodes, **options)
 

@@ -10,6 +10,7 @@ from rollick.envs.spaces import Stacked
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution._replay import ReplayBuffer
 from rollick.rl.offline import SAMPLER, DataError, InputConfig, InputReader, open_input
+from rollick.rl.offline._episodes import jumps
 from rollick.rl.offline._mixing import join_common
 from rollick.rl.offline._raw import context_for, for_learning
 from rollick.rl.policy import Policy
@@ -18,6 +19,8 @@ from rollick.rl.policy import Policy
 _DRAWS_PER_ROW = 4
 # The buffer keeps a table by agent. It checks that a trajectory really goes on, so ids may collide.
 _MOST_AGENTS = 2**20
+# The buffer adds a large batch in parts, each of which may take slots for a first observation.
+_SPARE = 64
 
 
 class _Logged:
@@ -31,13 +34,13 @@ class _Logged:
         for batch in reader:
             if normalizes:
                 policy.encoder.update(batch["obs"])
-            slots += len(batch) + depth * int(batch.trajectory_ends().sum())
+            slots += len(batch) + depth * int((batch.trajectory_ends() | jumps(batch)).sum())
             if slots > most:
                 self._fits = False
                 break
         if not slots:
             raise DataError(f"{reader!r} holds no transitions.")
-        self.buffer = ReplayBuffer(max(min(slots, most), 4 * depth + 4), policy)
+        self.buffer = ReplayBuffer(min(slots, most) + _SPARE * depth, policy)
         self._first, self._read = min(slots, most), 0
         self._stream = self._endless(most // 8 + 1)
         for batch in reader if self._fits else ():

@@ -37,7 +37,7 @@ def to_arrow(name: str, column: NDArray[Any]) -> tuple[pa.Field, pa.Array]:
 
 def from_arrow(field: pa.Field, array: pa.Array, name: str, records: Records) -> NDArray[Any]:
     """Return what we, Ray Data or pandas stored, without copying it where that can be."""
-    shape = _stated_shape(field)
+    shape = _stated_shape(field, records)
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_dictionary(array.type):
@@ -83,11 +83,11 @@ def _from_lists(array: pa.Array, name: str, records: Records) -> NDArray[Any]:
     return values.reshape(len(array), width, *values.shape[1:])
 
 
-def _stated_shape(field: pa.Field) -> tuple[int, ...] | None:
+def _stated_shape(field: pa.Field, records: Records) -> tuple[int, ...] | None:
     if isinstance(field.type, pa.BaseExtensionType):
         shape = getattr(field.type, "shape", None)
         return None if shape is None or None in shape else tuple(shape)
     metadata = field.metadata or {}
     if metadata.get(b"ARROW:extension:name", b"").startswith(b"ray.data.arrow_tensor"):
-        return tuple(json.loads(metadata[b"ARROW:extension:metadata"]))
-    return tuple(json.loads(metadata[b"shape"])) if b"shape" in metadata else None
+        return records.shape(metadata[b"ARROW:extension:metadata"])
+    return records.shape(metadata[b"shape"]) if b"shape" in metadata else None

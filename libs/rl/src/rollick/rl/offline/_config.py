@@ -48,6 +48,11 @@ class InputConfig(Settings):
     columns: dict[Column, str] = Field(
         default={}, description="The data's own names for columns, such as `{obs: state}`."
     )
+    pixel_order: Literal["HWC", "CHW"] | None = Field(
+        default=None,
+        description="For uncompressed colour images in a `.demo` file: `HWC` up to ML-Agents "
+        "4.0.0, and `CHW` after it.",
+    )
     max_bytes: Integer = Field(
         default=2**29,
         ge=1,

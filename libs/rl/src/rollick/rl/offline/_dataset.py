@@ -87,7 +87,7 @@ class DatasetReader(InputReader):
         if by_file:
             files = files[len(files) * index // count : len(files) * (index + 1) // count]
         horizon = context.config.horizon or context.time_limit
-        for part in assemble(self._pieces(files, sole), horizon, self._finisher()):
+        for part in assemble(self._pieces(files, sole), horizon, self._finish):
             episodes = part.batch["agents"]
             if by_file:
                 episodes[:] = episodes * count + index
@@ -121,7 +121,8 @@ class DatasetReader(InputReader):
             return replace(stated, action_space=context.action_space, action_units="env")
         return replace(stated, action_units=stated.action_units or context.config.action_units)
 
-    def _finisher(self) -> Finish:
+    @cached_property
+    def _finish(self) -> Finish:
         fittings: list[Fitting] = []
 
         def fitting(space: Any) -> Fitting:

@@ -4,10 +4,23 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rollick.envs.spaces import split
 from rollick.rl.batch import SampleBatch
 from rollick.rl.offline._linking import Linker
 from rollick.rl.offline._mixing import join_common
+
+
+def jumps(batch: SampleBatch) -> NDArray[np.bool_]:
+    """Mark each row that the next seems to follow, though that does not see what it led to."""
+    differs = np.zeros(len(batch), np.bool_)
+    for then, now in zip(split(batch["next_obs"][:-1]), split(batch["obs"][1:]), strict=True):
+        unequal = then != now
+        if then.dtype.kind == "f" and unequal.any():
+            unequal = ~np.isclose(then, now, rtol=1e-6)
+        differs[:-1] |= unequal.any(axis=tuple(range(1, now.ndim)))
+    return differs & ~batch.trajectory_ends()
 
 
 def whole_episodes(

@@ -55,10 +55,9 @@ def check_inflation(inflated: int, stored: int, limit: int) -> None:
 
 
 def load_format(name: str) -> Any:
-    """Import one of this package's modules that need the ``offline`` extra."""
+    """Import one of this package's modules that need an extra."""
     try:
         return importlib.import_module(f"{__package__}.{name}")
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"Logged data needs {error.name}. Run: pip install 'rollick[offline]'"
-        ) from None
+        extra = "unity" if name == "_demos" else "offline"
+        raise UsageError(f"This data needs {error.name}: pip install 'rollick[{extra}]'") from None

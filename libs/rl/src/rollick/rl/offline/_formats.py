@@ -18,7 +18,7 @@ def read_pieces(files: Iterable[File], naming: Naming, only_json: bool) -> Itera
             yield from load_format("_minari").minari_pieces(file, unpacker.limit)
             continue
         if file.path.lower().endswith(".demo") and not only_json:
-            yield from load_format("_demos").demo_pieces(file, unpacker.limit)
+            yield from load_format("_demos").demo_pieces(file, naming.config)
             continue
         with located(str(file), OSError), file.open() as stream:
             magic = stream.read(4)

@@ -15,9 +15,9 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from numpy.typing import NDArray
 
-from rollick.envs.spaces import Layout, split
+from rollick.envs.spaces import Layout
 from rollick.rl.batch import SampleBatch
-from rollick.rl.offline._checks import require
+from rollick.rl.offline._episodes import jumps
 from rollick.rl.offline._errors import DataError, Unreadable, check_inflation, located
 from rollick.rl.offline._paths import File
 from rollick.rl.offline._pieces import Piece, as_column
@@ -108,14 +108,13 @@ def _buffer(
     episode: SampleBatch, number: int, observation_space: Space[Any], action_space: Space[Any]
 ) -> EpisodeBuffer:
     obs, next_obs = episode["obs"], episode["next_obs"]
-    try:
-        for now, before in zip(split(obs[1:]), split(next_obs[:-1]), strict=True):
-            require(np.isclose(now, before, rtol=1e-6), "")
-    except Unreadable as error:
+    # As if the steps were consecutive, which is what Minari takes them to be.
+    broken = np.flatnonzero(jumps(episode.replace(t=np.arange(len(episode)))))
+    if len(broken):
         raise DataError(
-            f"In episode {number}, the next_obs of step {error.row} is not the obs of the step "
+            f"In episode {number}, the next_obs of step {broken[0]} is not the obs of the step "
             "after it, which Minari cannot hold. Convert to Parquet."
-        ) from None
+        )
     truncated = episode["truncated"].copy()
     # Every Minari episode has an ending.
     truncated[-1] = not episode["terminated"][-1]

@@ -131,9 +131,9 @@ class Unpacker:
         if not ended:
             raise Unreadable("a packed value is cut off")
         self._context = context
-        return self._unpickle(data)
+        return self.unpickle(data)
 
-    def _unpickle(self, data: bytes) -> Any:
+    def unpickle(self, data: bytes) -> Any:
         """Decode a pickle of arrays, numbers, lists and dicts."""
         known = _templates.get(len(data))
         if known and data.startswith(known.head) and data.endswith(known.tail):

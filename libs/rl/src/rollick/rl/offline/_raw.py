@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rollick.envs.spaces import split
 from rollick.rl.batch import SampleBatch
 from rollick.rl.offline._config import InputConfig
+from rollick.rl.offline._episodes import jumps
 from rollick.rl.offline._reader import IOContext
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ def for_learning(batch: SampleBatch, policy: "Policy") -> SampleBatch:
             np.clip(leaf, space.low, space.high, out=leaf)
     raw = head.from_env(actions)
     columns = {name: batch[name].astype(policy.encoder.dtype) for name in ("obs", "next_obs")}
+    # Replay stores each observation once, so it must know where rows were shuffled or dropped.
+    batch = batch.replace(truncated=batch["truncated"] | jumps(batch))
     if "masks" in batch:
         # A person at the keyboard is not held to the mask, and did what the log says.
         masks, firsts = batch["masks"].copy(), np.cumsum((0, *head.branches))[:-1]

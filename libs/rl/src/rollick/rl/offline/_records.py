@@ -1,6 +1,8 @@
 """RLlib's records as pieces: a batch stored by column, single steps, or a whole episode."""
 
+import json
 import math
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -55,6 +57,11 @@ class Records:
     def error(self, place: int, cause: object) -> DataError:
         """Return the error for a cause in one record."""
         return DataError(f"{self.file}, {self._unit} {place:,}: {cause}.")
+
+    def shape(self, stored: bytes) -> tuple[int, ...]:
+        """Decode a tensor's shape, which some versions of Ray Data pickle."""
+        is_pickle = stored.startswith(pickle.PROTO)
+        return tuple(self._unpacker.unpickle(stored) if is_pickle else json.loads(stored))
 
     def is_batch(self, record: Any) -> bool:
         """Tell a batch of steps from a single one."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rollick.envs import UsageError
 from rollick.rl.batch import SampleBatch
 from rollick.rl.offline._pieces import DEFAULT_POLICY
 from rollick.rl.offline._reader import Description
@@ -44,6 +45,8 @@ class Recorder:
         *,
         explore: bool = True,
     ) -> None:
+        if format not in ("parquet", "json"):
+            raise UsageError(f"The output's format is {format!r}, but should be parquet or json.")
         new = JsonWriter if format == "json" else ParquetWriter
         self._writer = output if isinstance(output, OutputWriter) else new(output)
         self._explore = explore

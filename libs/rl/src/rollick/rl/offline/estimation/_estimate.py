@@ -24,6 +24,7 @@ from rollick.rl.offline import (
     weighted_importance_sampling,
     whole_episodes,
 )
+from rollick.rl.offline._episodes import jumps
 from rollick.rl.offline._mixing import join_common
 from rollick.rl.offline._raw import context_for
 from rollick.rl.offline.estimation._fitted_q import fit_values
@@ -49,7 +50,7 @@ class Estimates:
         methods: Each estimate that could be made, by its name in :data:`METHODS`.
         logged: The value of whatever made the data.
         episodes: How many whole episodes were used.
-        incomplete: How many were left out because the data lacks their start or their end.
+        incomplete: How many were left out because the data lacks some of their steps.
         limits: Why only the direct method could be used, if that is so.
     """
 
@@ -128,7 +129,8 @@ def _groups(
     group, size = [], 0
     for episode in episodes:
         ends = episode["terminated"][-1] or episode["truncated"][-1]
-        if not ends or not np.array_equal(episode["t"], np.arange(len(episode))):
+        is_whole = ends and np.array_equal(episode["t"], np.arange(len(episode)))
+        if not is_whole or jumps(episode).any():
             left_out.append(len(episode))
             continue
         if "log_probs" in episode and episode["log_probs"].min() == -np.inf:
