@@ -1,5 +1,16 @@
 """The Unity bridge: ML-Agents' protocol, under the names that ``mlagents_envs`` uses."""
 
+from rollick.envs.unity._channels import (
+    DefaultTrainingAnalyticsSideChannel,
+    EngineConfig,
+    EngineConfigurationChannel,
+    EnvironmentParametersChannel,
+    FloatPropertiesChannel,
+    RawBytesChannel,
+    StatsAggregationMethod,
+    StatsSideChannel,
+)
+from rollick.envs.unity._environment import UnityEnvironment
 from rollick.envs.unity._errors import (
     UnityActionException,
     UnityCommunicationException,
@@ -17,6 +28,12 @@ from rollick.envs.unity._errors import (
     UnityWorkerInUseException,
 )
 from rollick.envs.unity._sensors import PixelOrder
+from rollick.envs.unity._side_channel import (
+    IncomingMessage,
+    OutgoingMessage,
+    SideChannel,
+    SideChannelManager,
+)
 from rollick.envs.unity._specs import (
     ActionSpec,
     ActionTuple,
@@ -28,22 +45,49 @@ from rollick.envs.unity._specs import (
     ObservationSpec,
     ObservationType,
 )
+from rollick.envs.unity._steps import (
+    BaseEnv,
+    BehaviorMapping,
+    DecisionStep,
+    DecisionSteps,
+    TerminalStep,
+    TerminalSteps,
+)
 
 __all__ = [
     "ActionSpec",
     "ActionTuple",
     "AgentId",
+    "BaseEnv",
+    "BehaviorMapping",
     "BehaviorName",
     "BehaviorSpec",
+    "DecisionStep",
+    "DecisionSteps",
+    "DefaultTrainingAnalyticsSideChannel",
     "DimensionProperty",
+    "EngineConfig",
+    "EngineConfigurationChannel",
+    "EnvironmentParametersChannel",
+    "FloatPropertiesChannel",
     "GroupId",
+    "IncomingMessage",
     "ObservationSpec",
     "ObservationType",
+    "OutgoingMessage",
     "PixelOrder",
+    "RawBytesChannel",
+    "SideChannel",
+    "SideChannelManager",
+    "StatsAggregationMethod",
+    "StatsSideChannel",
+    "TerminalStep",
+    "TerminalSteps",
     "UnityActionException",
     "UnityCommunicationException",
     "UnityCommunicatorStoppedException",
     "UnityCrashException",
+    "UnityEnvironment",
     "UnityEnvironmentException",
     "UnityException",
     "UnityGymException",

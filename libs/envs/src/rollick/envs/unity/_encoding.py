@@ -20,6 +20,8 @@ from rollick.envs.unity._records import Records
 from rollick.envs.unity._sensors import declares_channels_first, pixel_order_of, version_of
 from rollick.envs.unity._specs import BehaviorSpec, ObservationSpec
 
+_REMEMBERED_BYTES = 32 << 20
+
 
 def protocol_of(package_version: str) -> str:
     """Return the protocol that a package speaks. Those between 1.0 and 1.9 count as 1.0."""
@@ -39,6 +41,7 @@ class Encoder:
         self._headers = [
             (self._header(one, False), self._header(one, True)) for one in spec.observation_specs
         ]
+        self._compressed: dict[tuple[Any, bytes], bytes] = {}
         self.brain = BrainParameters(brain_name=name, is_training=True)
         continuous, branches = spec.action_spec
         if not self.is_old:
@@ -82,7 +85,7 @@ class Encoder:
 
     def _observations(self, headers: tuple[bytes, bytes], values: NDArray[Any]) -> list[bytes]:
         if values.ndim == 4 and values.dtype == np.uint8:
-            return [headers[1] + opening(3, len(one)) + one for one in map(_pngs, values)]
+            return [headers[1] + opening(3, len(one)) + one for one in map(self._compress, values)]
         if values.ndim == 4 and self._order == "HWC":
             values = values.transpose(0, 2, 3, 1)
         rows = _row_bytes(values.astype("<f4", copy=False))
@@ -90,6 +93,15 @@ class Encoder:
         inner = opening(1, size) if size else b""
         header = headers[0] + opening(4, len(inner) + size) + inner
         return [header + row for row in rows]
+
+    def _compress(self, image: NDArray[np.uint8]) -> bytes:
+        """Small games show the same pictures again and again, so remember some."""
+        key = image.shape, image.tobytes()
+        if key not in self._compressed:
+            if len(self._compressed) * image.size > _REMEMBERED_BYTES:
+                self._compressed.clear()
+            self._compressed[key] = _pngs(image)
+        return self._compressed[key]
 
     def _header(self, spec: ObservationSpec, is_png: bool) -> bytes:
         """Return the fields that do not change, which may come before the data or after."""
@@ -120,5 +132,5 @@ def _pngs(image: NDArray[np.uint8]) -> bytes:
     files = io.BytesIO()
     for first in range(0, len(image), 3):
         pixels = image[first : first + 3].transpose(1, 2, 0)
-        Image.fromarray(pixels).save(files, "PNG", compress_level=1)
+        Image.fromarray(pixels).save(files, "PNG")
     return files.getvalue()
