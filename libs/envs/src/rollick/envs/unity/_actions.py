@@ -29,7 +29,7 @@ def encode_actions(actions: ActionTuple, *, deprecated: bool) -> bytes:
     return rows.tobytes()
 
 
-def _varints(discrete: NDArray[np.int32]) -> NDArray[np.uint32]:
+def _varints(discrete: NDArray[np.int32]) -> NDArray[np.integer]:
     """Return each row's bytes. Protobuf lets a number be padded, so all rows have one length."""
     values = discrete.astype(np.uint32)
     if values.max() < 0x80:

@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
-from queue import SimpleQueue
 from typing import Any, Self
 
 from rollick.envs._errors import did_you_mean
@@ -15,7 +14,8 @@ from rollick.envs.unity._errors import (
     UnityLaunchException,
 )
 from rollick.envs.unity._launch import Launch, find_executable
-from rollick.envs.unity._link import BASE_PORT, EDITOR_PORT, Event, Link, next_event
+from rollick.envs.unity._link import Links
+from rollick.envs.unity._ports import BASE_PORT, EDITOR_PORT
 from rollick.envs.unity._records import Records
 from rollick.envs.unity._sensors import PixelOrder
 from rollick.envs.unity._session import Session
@@ -94,10 +94,9 @@ class UnityEnvironment(BaseEnv):
         if base_port is None:
             base_port = BASE_PORT if launch else EDITOR_PORT
         session = Session(seed, num_areas, side_channels, pixel_order)
-        self._inbox = SimpleQueue[Event]()
-        address = host, base_port and base_port + worker_id
-        self._link = Link(session, launch, address, timeout_wait, self._inbox)
-        self._close = weakref.finalize(self, self._link.close)
+        self._links = Links(host, timeout_wait)
+        self._link = self._links.open(base_port and base_port + worker_id, session, launch)
+        self._close = weakref.finalize(self, self._links.close)
         self._specs: dict[str, BehaviorSpec] = {}
         self._steps: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
         self._empty: dict[str, tuple[DecisionSteps, TerminalSteps]] = {}
@@ -199,7 +198,8 @@ class UnityEnvironment(BaseEnv):
             raise UnityEnvironmentException("The Unity environment is closed. Start a new one.")
 
     def _receive(self) -> dict[str, Records]:
-        return self._link.handle(next_event(self._inbox, (self._link,))[1])
+        event = self._links.next_event()
+        return self._link.handle(event and event[1])
 
     def _update(self) -> None:
         self._steps, self._actions, self._needs_reset = {}, {}, True

@@ -3,8 +3,7 @@
 import os
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,10 +78,9 @@ class Running:
     Args:
         launch: How to start it.
         port: Where it is to call.
-        on_exit: Called on another thread, as soon as it ends.
     """
 
-    def __init__(self, launch: Launch, port: int, on_exit: Callable[[], None]) -> None:
+    def __init__(self, launch: Launch, port: int) -> None:
         own = list(map(str, launch.arguments))
         command = [str(launch.executable), *(["-nographics", "-batchmode"] * launch.no_graphics)]
         command += ["--mlagents-port", str(port)]
@@ -96,7 +94,7 @@ class Running:
                     folder = Path(launch.log_folder).expanduser().absolute()
                     folder.mkdir(parents=True, exist_ok=True)
                     self._log = folder / f"Player-{launch.worker_id}.log"
-                # Left to itself, every player of a build would write to one file that we cannot find.
+                # Left to themselves, all the players of a build would write to one file.
                 command += ["-logFile", str(self._log or "-")]
             self._output = tempfile.TemporaryFile()  # noqa: SIM115
             self.process = Process([*command, *own], stdout=self._output, stderr=self._output)
@@ -106,17 +104,10 @@ class Running:
                 "and processor, and that the log folder can be written."
             ) from None
 
-        def watch() -> None:
-            self.process.wait()
-            on_exit()
-
-        self._watcher = threading.Thread(target=watch, name="unity-player", daemon=True)
-        self._watcher.start()
-
     def stop(self, patience: float) -> int:
         """Kill it unless it ends within ``patience`` seconds. Return its exit status."""
         try:
-            self._watcher.join(patience)
+            self.process.wait(patience)
         finally:
             status = self.process.stop()
         return status

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rollick.envs.unity._errors import UnityObservationException
 from rollick.envs.unity._messages import CONTINUOUS, PNG, AgentInfos, InfoColumns
 from rollick.envs.unity._sensors import PixelOrder, Sensor
-from rollick.envs.unity._specs import ActionSpec, BehaviorSpec
+from rollick.envs.unity._specs import ActionSpec, BehaviorSpec, is_finite
 
 
 @dataclass(slots=True)
@@ -174,7 +174,7 @@ class Decoder:
 
     def _check_finite(self, records: Records) -> None:
         for index, values in enumerate((records.rewards, records.group_rewards, *records.obs), -2):
-            if (index >= 0 and self.sensors[index].is_png) or np.isfinite(values).all():
+            if (index >= 0 and self.sensors[index].is_png) or is_finite(values):
                 continue
             where = tuple(np.argwhere(~np.isfinite(values))[0].tolist())
             what = ("a reward", "a group reward")[index] if index < 0 else self._label(index)

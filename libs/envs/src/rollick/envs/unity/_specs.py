@@ -180,6 +180,11 @@ class BehaviorSpec(NamedTuple):
     action_spec: ActionSpec
 
 
+def is_finite(values: NDArray[Any]) -> bool:
+    """Tell whether every value is. Counting is quicker than ``all`` on a step's small arrays."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+
 def check_actions(behavior: str, spec: ActionSpec, actions: ActionTuple, agents: int) -> None:
     """Raise unless there is a whole, finite action for each agent."""
     for kind, given, size in (
@@ -192,5 +197,5 @@ def check_actions(behavior: str, spec: ActionSpec, actions: ActionTuple, agents:
                 f"(agents, actions), but was given {shape}."
             )
     # Unity would pass a NaN on to its physics, and report it only as a later observation.
-    if spec.continuous_size and not np.isfinite(actions.continuous).all():
+    if spec.continuous_size and not is_finite(actions.continuous):
         raise UnityActionException(f"{behavior} was given an action that is NaN or infinite.")

@@ -9,12 +9,13 @@ import sys
 import threading
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rollick.envs.unity._link import EDITOR_PORT
+from rollick.envs.unity._ports import EDITOR_PORT
 from rollick.envs.unity._specs import ActionTuple
 from rollick.envs.unity.demos import DemoWriter
 from rollick.envs.unity.player._academy import Academy, GameSource, new_scene
@@ -128,7 +129,7 @@ def record(
 def main(description: str, arguments: Sequence[str]) -> None:
     """Run as a build, with Unity's arguments."""
     games, settings = json.loads(description)
-    flags = {flag.lower(): value for flag, value in zip(arguments, arguments[1:], strict=False)}
+    flags = {flag.lower(): value for flag, value in pairwise(arguments)}
     if (log_file := flags.get("-logfile", "-")) != "-":
         sys.stdout = sys.stderr = Path(log_file).open("w", encoding="utf-8", buffering=1)  # noqa: SIM115
     log = partial(print, flush=True)

@@ -88,6 +88,7 @@ class Game(ABC):
         self._ids, self._groups = np.zeros((2, size), np.int32)
         self._began = np.zeros(size, int)
         self._has_ended, self._has_mask = np.zeros((2, size), bool)
+        self._flags = np.repeat([[False], [True]], size, axis=1)
         self._queue: list[tuple[Rows, Records, list[bool] | None]] = []
 
     @abstractmethod
@@ -185,7 +186,7 @@ class Game(ABC):
             # An agent's mask is empty until it first forbids something.
             self._has_mask[rows] |= ~masks.all(axis=1)
             has_mask = self._has_mask[rows].tolist()
-        flags = np.full(len(rows), done), np.full(len(rows), interrupted)
+        flags = self._flags[int(done), : len(rows)], self._flags[int(interrupted), : len(rows)]
         groups = self._groups[rows], self._group_rewards[rows]
         records = Records(
             self.observe(rows), self.rewards[rows], *flags, self._ids[rows], masks, *groups

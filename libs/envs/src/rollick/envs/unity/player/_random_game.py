@@ -127,8 +127,9 @@ def pictures(shape: Sequence[int]) -> NDArray[np.uint8]:
     for image in images:
         top, left, bottom, right = 0, 0, height, width
         for _ in range(12):
-            base, tall, wide = rng.uniform(
-                [[60], [-0.6], [-0.6]], [[190], [0.6], [0.6]], (3, channels)
+            base, (tall, wide) = (
+                rng.uniform(60, 190, channels),
+                rng.uniform(-0.6, 0.6, (2, channels)),
             )
             shade = base[:, None, None] + tall[:, None, None] * down + wide[:, None, None] * across
             image[:, top:bottom, left:right] = shade[:, top:bottom, left:right].clip(0, 255)

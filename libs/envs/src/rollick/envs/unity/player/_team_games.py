@@ -45,7 +45,7 @@ class Duel(Game):
 
     def act(self, rows: Rows, actions: ActionTuple) -> None:
         self._places[rows] = np.clip(self._places[rows] + _STEPS[actions.discrete], -4, 4)
-        has_flag = ~self._places.any(axis=1)
+        has_flag = np.abs(self._places).sum(axis=1) == 0
         rival_has = has_flag[np.arange(self.count) ^ 1]
         self.rewards += has_flag.astype(np.float32) - rival_has
         self.end(np.flatnonzero(has_flag | rival_has))
@@ -84,7 +84,7 @@ class Dungeon(Game):
 
     def observe(self, rows: Rows) -> list[NDArray[Any]]:
         areas, places = rows // 3, self._places[rows]
-        mates = 3 * areas[:, None] + (rows[:, None] + [1, 2]) % 3
+        mates: Any = 3 * areas[:, None] + (rows[:, None] + [1, 2]) % 3
         # The living come first, since a buffer sensor pads at its end.
         mates = np.where(self.active[mates[:, :1]], mates, mates[:, ::-1])
         entities = np.ones((len(rows), 2, 3), np.float32)
