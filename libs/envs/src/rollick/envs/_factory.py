@@ -16,7 +16,7 @@ from rollick.envs._pettingzoo.cast import is_pettingzoo
 from rollick.envs._pettingzoo.sharded import ShardedGames
 from rollick.envs._processes import choose_processes
 from rollick.envs._sharded import ShardedVectorEnv
-from rollick.envs._sources import EnvBuilder, EnvSource
+from rollick.envs._sources import UNITY_PREFIX, EnvBuilder, EnvSource
 from rollick.envs._vector import VectorAdapter
 from rollick.envs._wrappers import Lean, describe, layers, translator_of
 from rollick.envs.spaces._kinds import MAX_ENTITIES
@@ -34,13 +34,17 @@ class EnvFactory:
     """Builds as many copies of an env as asked, whatever kind of env it is.
 
     Args:
-        source: A Gymnasium id (also as ``module:Id``), ``envpool:Id``, a class or function, or
-            the path of one (``module:name``, ``file.py:name``). The class or function returns a
-            Gymnasium or PettingZoo env, a vector env or a :class:`BatchEnv`, and is given
-            ``num_envs`` if it has such a parameter.
+        source: A Gymnasium id (also as ``module:Id``), ``envpool:Id``, ``unity:PATH``,
+            ``unity:editor``, a class or function, or the path of one (``module:name``,
+            ``file.py:name``). The class or function returns a Gymnasium or PettingZoo env, a
+            vector env or a :class:`BatchEnv`, and is given ``num_envs`` if it has such a parameter.
         kwargs: Keyword arguments for the env.
         wrappers: Functions from an env to a wrapped env, applied in order.
         max_entities: The longest list that a Sequence space may hold.
+
+    Attributes:
+        is_external: Whether each copy is a program of its own, slow to start and perhaps the only
+            one that there can be, so that no copy should be built that is not needed.
 
     Raises:
         UsageError: If ``source`` names nothing.
@@ -55,6 +59,7 @@ class EnvFactory:
         max_entities: int = MAX_ENTITIES,
     ) -> None:
         self._max_entities = max_entities
+        self.is_external = isinstance(source, str) and source.startswith(UNITY_PREFIX)
         self._builder, self._kwargs = EnvBuilder(source, wrappers), dict(kwargs or {})
 
     def __call__(

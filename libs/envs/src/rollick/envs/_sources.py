@@ -24,6 +24,8 @@ from rollick.envs._pettingzoo.cast import is_pettingzoo
 EnvSource: TypeAlias = str | Callable[..., Any]
 """An env's name, or a class or function that builds it."""
 
+UNITY_PREFIX = "unity:"
+
 
 class EnvBuilder:
     """Builds one env at a time. It can be pickled, to build them in another process.
@@ -83,6 +85,8 @@ def _call(name: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
 
 
 def _find(name: str) -> Callable[..., Any]:
+    if name.startswith(UNITY_PREFIX):
+        return _find_unity(name.removeprefix(UNITY_PREFIX).strip())
     source, _, last = name.rpartition(":")
     if source == "envpool" and "-" in last:
         return _find_envpool(last)
@@ -126,6 +130,19 @@ def _find_game(game: str) -> Callable[..., Any]:
             if name in known:
                 return partial(library.make, kind, known[name])
     raise UsageError(f"PettingZoo has no '{game}'.{did_you_mean(game, library.aec_registry)}")
+
+
+def _find_unity(build: str) -> Callable[..., Any]:
+    from rollick.envs.unity._launch import find_executable  # Other envs need not wait for this.
+
+    return partial(_make_unity, None if build.lower() == "editor" else find_executable(build))
+
+
+def _make_unity(build: Any, /, num_envs: int, pool_seed: int, **kwargs: Any) -> BatchEnv:
+    from rollick.envs.unity import UnityBatchEnv
+
+    kwargs.pop("render_mode", None)
+    return UnityBatchEnv(build, num_envs, **{"seed": pool_seed} | kwargs)
 
 
 def _find_envpool(task: str) -> Callable[..., Any]:

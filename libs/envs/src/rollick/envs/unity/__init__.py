@@ -1,5 +1,6 @@
 """The Unity bridge: ML-Agents' protocol, under the names that ``mlagents_envs`` uses."""
 
+from rollick.envs.unity._batch import UnityBatchEnv
 from rollick.envs.unity._channels import (
     DefaultTrainingAnalyticsSideChannel,
     EngineConfig,
@@ -27,6 +28,8 @@ from rollick.envs.unity._errors import (
     UnityVersionException,
     UnityWorkerInUseException,
 )
+from rollick.envs.unity._gymnasium import UnityToGymWrapper
+from rollick.envs.unity._parameters import Parameter
 from rollick.envs.unity._sensors import PixelOrder
 from rollick.envs.unity._side_channel import (
     IncomingMessage,
@@ -53,6 +56,7 @@ from rollick.envs.unity._steps import (
     TerminalStep,
     TerminalSteps,
 )
+from rollick.envs.unity._vector import UnityVectorEnv
 
 __all__ = [
     "ActionSpec",
@@ -75,6 +79,7 @@ __all__ = [
     "ObservationSpec",
     "ObservationType",
     "OutgoingMessage",
+    "Parameter",
     "PixelOrder",
     "RawBytesChannel",
     "SideChannel",
@@ -84,6 +89,7 @@ __all__ = [
     "TerminalStep",
     "TerminalSteps",
     "UnityActionException",
+    "UnityBatchEnv",
     "UnityCommunicationException",
     "UnityCommunicatorStoppedException",
     "UnityCrashException",
@@ -96,6 +102,8 @@ __all__ = [
     "UnityPolicyException",
     "UnitySideChannelException",
     "UnityTimeOutException",
+    "UnityToGymWrapper",
+    "UnityVectorEnv",
     "UnityVersionException",
     "UnityWorkerInUseException",
 ]

@@ -110,6 +110,8 @@ class UnityEnvironment(BaseEnv):
             raise
         self.port = self._link.port
         self.academy_capabilities: Any = session.greeting.capabilities
+        # For the wrappers.
+        self._channels = list(side_channels or ())
         self._another = launch and partial(
             UnityEnvironment,
             launch.executable,

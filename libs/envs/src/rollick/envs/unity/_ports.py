@@ -33,7 +33,7 @@ def find_addresses(host: str | None, port: int) -> tuple[list[str], int]:
                 if addresses:
                     break  # This machine has no IPv6.
                 raise UnityLaunchException(
-                    f"Cannot listen on {one}, port {port}: {error}. Choose another host or base_port."
+                    f"Cannot listen on {one}: {error}. Choose another host or base_port."
                 ) from None
             chosen = trial.getsockname()[1]
             addresses.append(f"[{one}]:{chosen}" if ":" in one else f"{one}:{chosen}")

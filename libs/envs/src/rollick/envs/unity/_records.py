@@ -73,7 +73,7 @@ class Decoder:
         pixel_order: PixelOrder | None,
         as_bytes: bool,
     ) -> None:
-        self.name, self._as_bytes = brain.brain_name, as_bytes
+        self.name, self.as_bytes = brain.brain_name, as_bytes
         observations = AgentInfos.FromString(first).value[0].observations
         try:
             self.sensors = [Sensor(one, channels_first, pixel_order) for one in observations]
@@ -129,7 +129,7 @@ class Decoder:
         for sensor in self.sensors:
             if sensor.is_png:
                 files = pngs[next_png :: self._png_count]
-                found.append(sensor.from_pngs(files, as_bytes=self._as_bytes))
+                found.append(sensor.from_pngs(files, as_bytes=self.as_bytes))
                 next_png += 1
             elif sensor.size:
                 found.append(
@@ -146,7 +146,7 @@ class Decoder:
             raise self._fault(row.id, f"{len(row.observations)} sensors, not {len(self.sensors)}")
         found = []
         for index, (sensor, one) in enumerate(zip(self.sensors, row.observations, strict=True)):
-            as_bytes = self._as_bytes and sensor.is_png
+            as_bytes = self.as_bytes and sensor.is_png
             try:
                 if tuple(one.shape) != sensor.wire_shape:
                     raise ValueError(f"its shape is {tuple(one.shape)}")

@@ -12,8 +12,10 @@ from typing import IO, Any, Self
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from rollick.envs._errors import UsageError
+from rollick.envs._interface import Behavior
 from rollick.envs.unity._encoding import Encoder
 from rollick.envs.unity._errors import UnityObservationException
 from rollick.envs.unity._messages import (
@@ -25,6 +27,7 @@ from rollick.envs.unity._messages import (
 )
 from rollick.envs.unity._records import Decoder, Records
 from rollick.envs.unity._sensors import PixelOrder
+from rollick.envs.unity._spaces import Translator
 from rollick.envs.unity._specs import ActionTuple, BehaviorSpec, check_actions
 
 __all__ = ["DemoError", "DemoReader", "DemoWriter", "Records"]
@@ -100,6 +103,15 @@ class DemoReader:
                 raise DemoError(f"{self._label} is damaged {where}: {error}") from None
             yield batch
 
+    @property
+    def behavior(self) -> Behavior:
+        """The spaces that training on the same scene has."""
+        return self._translator.behavior
+
+    def pack(self, records: Records) -> NDArray[Any]:
+        """Return the observations as one array, as training on the same scene gets them."""
+        return self._translator.pack(records.obs)
+
     def close(self) -> None:
         """Close the file, if it was opened from a path."""
         if self._owns:
@@ -139,6 +151,7 @@ class DemoReader:
             raise DemoError(f"{self._label} is not a Unity demonstration: {error}") from None
         self.behavior_name: str = brain.brain_name
         self.spec: BehaviorSpec = self._decoder.spec
+        self._translator = Translator(self._decoder)
         if any(one.is_ambiguous for one in self._decoder.sensors):
             raise DemoError(
                 f"{self._label} holds uncompressed images, and does not say how their pixels are "

@@ -67,7 +67,7 @@ class Ball(Game):
 class Grid(Game):
     """Walk the blue square to the green one for 1, and not to the red, which costs 1.
 
-    Each step costs 0.01, and walls are masked.
+    Each step costs 0.01, and walls are masked. Walking into one is reported as a stat.
 
     Args:
         cells: The cells along a side.
@@ -117,7 +117,8 @@ class Grid(Game):
     def act(self, rows: Rows, actions: ActionTuple) -> None:
         after = self._places[rows, 2] + MOVES[actions.discrete[:, 0]]
         if after.min() < 0 or after.max() >= self._cells:
-            raise RuntimeError(f"An agent of {self.name} took an action that was masked.")
+            self.report("Grid/Walls hit", 1, StatsAggregationMethod.SUM)
+            after = after.clip(0, self._cells - 1)
         self._places[rows, 2] = after
         is_on = (self._places[rows, :2] == after[:, None]).all(axis=2)
         over, has_won = is_on.any(axis=1), is_on[np.arange(len(rows)), self._wanted[rows]]
