@@ -123,6 +123,15 @@ def peers(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def mlagents(session: nox.Session) -> None:
+    """Install ML-Agents, and hold the Unity bridge and its stand-in to it. Needs Linux."""
+    find = "from benchmarks.peers import python_for; print(python_for('ML-Agents'))"
+    python = str(session.run("python", "-c", find, silent=True, stderr=None)).split()[-1]
+    tests, found = "libs/envs/tests/unity/test_mlagents.py", {"MLAGENTS_PYTHON": python}
+    session.run(*ISOLATED, "-m", "peers", tests, *session.posargs, env=found, external=True)
+
+
+@nox.session(default=False)
 def protos(session: nox.Session) -> None:
     """Compile Unity's messages, after a change to their .proto files."""
     session.chdir("libs/envs/src/rollick/envs/unity/_protos")

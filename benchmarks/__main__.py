@@ -3,13 +3,13 @@
 import argparse
 from fnmatch import fnmatch
 
-from benchmarks import offline, runtime, streaming, training
+from benchmarks import offline, runtime, streaming, training, unity
 from benchmarks.comparison import run_race, table
 
 
 def main() -> None:
     """Run the workloads named on the command line, or all."""
-    races = [*training.races(), *runtime.RACES, *streaming.RACES, *offline.RACES]
+    races = [*training.races(), *runtime.RACES, *streaming.RACES, *offline.RACES, *unity.races()]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join(race.name for race in races)
     parser.add_argument("workloads", nargs="*", default=["*"], help=f"names or patterns: {names}")

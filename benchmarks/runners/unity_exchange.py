@@ -1,49 +1,70 @@
-"""Time exchanges with a player. Arguments: the package, the build and the number of exchanges.
+"""Time exchanges with a player, on Linux. Arguments: the API, the build and how many.
 
-This also runs on Python 3.10, for mlagents_envs.
+The API is rollick, batch (Rollick's env interface) or mlagents_envs, which runs on Python 3.10.
 """
 
 import json
-import os
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
-if sys.argv[1] == "mlagents_envs":
+API, BUILD, COUNT = sys.argv[1], sys.argv[2], int(sys.argv[3])
+if API == "mlagents_envs":
     from mlagents_envs.base_env import ActionTuple
     from mlagents_envs.environment import UnityEnvironment
 else:
-    from rollick.envs.unity import ActionTuple, UnityEnvironment
+    from rollick.envs.unity import ActionTuple, UnityBatchEnv, UnityEnvironment
 
 
 def player_seconds():
-    """Return the CPU time of the children that are running, all their threads included."""
-    own = Path(f"/proc/{os.getpid()}/task")
-    children = [pid for one in own.glob("*/children") for pid in one.read_text().split()]
-    threads = (one for pid in children for one in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+    """Return the CPU time of this process's children, all their threads included."""
+    lists = Path("/proc/self/task").glob("*/children")
+    children = [Path("/proc", pid) for one in lists for pid in one.read_text().split()]
+    threads = [one for child in children for one in child.glob("task/*/schedstat")]
     return sum(int(one.read_text().split()[0]) for one in threads) / 1e9
 
 
-def run(env, exchanges):
-    """Read each step and answer it, as a user's loop does."""
+def resident_pages():
+    """Return this process's memory."""
+    return int(Path("/proc/self/statm").read_text().split()[1])
+
+
+def low_level():
+    """Return the env, and a function that reads a step and answers it."""
+    env = UnityEnvironment(BUILD, no_graphics=True)
+    env.reset()
     ((name, spec),) = env.behavior_specs.items()
-    actions = np.random.default_rng(0).uniform(-1, 1, (4096, spec.action_spec.continuous_size))
-    actions = actions.astype(np.float32)
-    for exchange in range(exchanges):
+
+    def exchange(actions):
         decisions, _ = env.get_steps(name)
-        first = exchange % 1024
-        env.set_actions(name, ActionTuple(actions[first : first + len(decisions)]))
+        env.set_actions(name, ActionTuple(actions[: len(decisions)]))
         env.step()
 
+    return env, spec, exchange
 
-env, count = UnityEnvironment(sys.argv[2], no_graphics=True), int(sys.argv[3])
-env.reset()
-run(env, count // 10)
+
+def batch():
+    """Return the same for the interface that training uses."""
+    env = UnityBatchEnv(BUILD, no_graphics=True)
+    ((name, spec),), latest = env.specs.items(), [env.reset()]
+
+    def exchange(actions):
+        decisions = name in latest[0] and latest[0][name].decisions
+        latest[0] = env.step({name: actions[: len(decisions.agents)]} if decisions else {})
+
+    return env, spec, exchange
+
+
+env, spec, exchange = batch() if API == "batch" else low_level()
+shape = 2048, spec.action_spec.continuous_size
+random_actions = np.random.default_rng(0).uniform(-1, 1, shape).astype(np.float32)
 clocks = {"own": time.process_time, "player": player_seconds, "wall": time.perf_counter}
-began = {name: clock() for name, clock in clocks.items()}
-run(env, count)
-micros = {name: (clock() - began[name]) / count * 1e6 for name, clock in clocks.items()}
+for count in (min(COUNT // 10, 10_000), COUNT):  # The first pass warms up.
+    pages, began = resident_pages(), {name: clock() for name, clock in clocks.items()}
+    for step in range(count):
+        exchange(random_actions[step * 13 % 1024 :])
+micros = {name: (clock() - began[name]) / COUNT * 1e6 for name, clock in clocks.items()}
+print(json.dumps({**micros, "grown": resident_pages() / pages}))
 env.close()
-print(json.dumps(micros))

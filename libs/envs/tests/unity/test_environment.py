@@ -170,7 +170,7 @@ def test_it_listens_on_loopback_alone_unless_told_otherwise(editor):
 
 
 def test_a_busy_port_is_refused_and_is_free_after_a_timeout(editor, either_server, free_port):
-    with pytest.raises(unity.UnityWorkerInUseException, match="in use.*base_port"):
+    with pytest.raises(unity.UnityWorkerInUseException, match=r"in use.*base_port"):
         UnityEnvironment(base_port=editor("ball").port)
     for _ in range(2):
         with pytest.raises(unity.UnityTimeOutException, match="press Play only after"):

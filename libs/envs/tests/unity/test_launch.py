@@ -45,7 +45,7 @@ def test_the_first_of_these_files_is_the_build(tmp_path, monkeypatch, system, gi
 
 
 def test_a_missing_or_ambiguous_build_is_the_users_mistake(tmp_path):
-    with pytest.raises(UsageError, match="no Unity build for this system at .*Nothing"):
+    with pytest.raises(UsageError, match=r"no Unity build for this system at .*Nothing"):
         UnityEnvironment(tmp_path / "Nothing")
     touch(tmp_path, "A.exe", "B.exe")
     with pytest.raises(unity.UnityEnvironmentException, match=r"several builds.*A\.exe, B\.exe"):

@@ -84,8 +84,8 @@ def test_a_vector_env_keeps_each_agent_in_its_place(editor, period):
 def test_a_vector_env_works_under_gymnasiums_wrappers_and_our_adapter(editor):
     env = RecordEpisodeStatistics(UnityVectorEnv(editor(dict(game="corridor", max_step=5))))
     env.reset()
-    *_, truncated, infos = [env.step(np.zeros(16, int)) for _ in range(4)][-1]
-    assert truncated.all() or infos.get("episode") is None
+    *_, truncated, infos = [env.step(np.zeros(16, int)) for _ in range(5)][-1]
+    assert (truncated.tolist(), infos["episode"]["l"].tolist()) == ([True] * 16, [5] * 16)
     adapter = EnvFactory(lambda: UnityVectorEnv(editor("grid"), uint8_visual=True))(1)
     steps = adapter.reset()
     for _ in range(20):

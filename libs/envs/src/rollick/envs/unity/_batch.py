@@ -251,7 +251,9 @@ class UnityBatchEnv(BatchEnv):
 
     def _gather(self, *, everyone: bool) -> None:
         """Take at most one message from each player, waiting for one or for all."""
-        self._ready, ready, cut_short = None, {}, []
+        self._ready = None
+        ready: dict[int, tuple[_Player, Mapping[str, Steps]]] = {}
+        cut_short: list[Mapping[str, Steps]] = []
         while len(ready) < self.num_envs:
             if not (event := self._links.next_event(wait=everyone or not (ready or cut_short))):
                 break
