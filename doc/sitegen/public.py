@@ -34,7 +34,7 @@ class Name:
     @property
     def kind(self) -> str:
         """One of class, exception, function, type and constant."""
-        if get_origin(self.value) is not None:
+        if get_origin(self.value) is not None or _is_builtin(self.value):
             return "type"
         if inspect.isclass(self.value):
             return "exception" if issubclass(self.value, BaseException) else "class"
@@ -106,6 +106,7 @@ class Api:
                 if inspect.ismodule(value):
                     continue
                 is_code = inspect.isclass(value) or inspect.isroutine(value)
+                is_code = is_code and not _is_builtin(value)
                 docstring = docstring_of(value) if is_code else self._string_after(module, label)
                 name = homes.setdefault((label, id(value)), Name(module, label, value, docstring))
                 exports[f"{module}.{label}"] = name
@@ -129,6 +130,11 @@ class Api:
                 ) if target == label:
                     return inspect.cleandoc(text)
         return None
+
+
+def _is_builtin(value: Any) -> bool:
+    """Return whether a name is another for a class such as ``int``."""
+    return inspect.isclass(value) and value.__module__ == "builtins"
 
 
 def source_folders(root: Path = ROOT) -> list[Path]:
@@ -160,7 +166,7 @@ def is_private(cls: type) -> bool:
 
 def members(value: Any) -> Mapping[str, Any]:
     """Return a class's public methods and properties, with those of its private bases."""
-    if not inspect.isclass(value):
+    if not inspect.isclass(value) or _is_builtin(value):
         return {}
     owners = [value]
     for base in value.__mro__[1:]:

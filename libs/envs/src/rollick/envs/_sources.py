@@ -142,7 +142,8 @@ def _make_unity(build: Any, /, num_envs: int, pool_seed: int, **kwargs: Any) -> 
     from rollick.envs.unity import UnityBatchEnv
 
     kwargs.pop("render_mode", None)
-    return UnityBatchEnv(build, num_envs, **{"seed": pool_seed} | kwargs)
+    kwargs.setdefault("seed", pool_seed)
+    return UnityBatchEnv(build, num_envs, **kwargs)
 
 
 def _find_envpool(task: str) -> Callable[..., Any]:
