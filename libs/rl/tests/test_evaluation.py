@@ -74,13 +74,14 @@ class Bazaar(BatchEnv):
 @given(st.integers(0, 1000), st.lists(st.integers(1, 150), min_size=1, max_size=12))
 def test_agents_may_act_in_any_pattern_and_rollouts_be_cut_anywhere(seed, cuts):
     env = Bazaar()
-    worker = RolloutWorker(env, POLICY)
+    worker = RolloutWorker(env, dict.fromkeys(env.behaviors, POLICY))
     worker.reset(seed)
     rollouts = [worker.sample(steps) for steps in cuts]
     for name in env.behaviors:
         transitions, episodes = [], []
         for rollout in rollouts:
             batch, ended = rollout.batches[name], rollout.episodes[name]
+            batch = batch.replace(agents=batch["agents"] // 2)
             if len(batch):
                 keys = [
                     "obs",
@@ -98,7 +99,7 @@ def test_agents_may_act_in_any_pattern_and_rollouts_be_cut_anywhere(seed, cuts):
                     np.lexsort([batch["obs"][:, 0], batch["agents"]]) == range(len(batch))
                 ).all()
             if len(ended):
-                columns = ended.agents, ended.returns, ended.lengths, ended.stats["last"]
+                columns = ended.agents // 2, ended.returns, ended.lengths, ended.stats["last"]
                 episodes += zip(*columns, strict=True)
         assert sorted(transitions) == sorted(env.transitions[name])
         assert episodes == env.episodes[name]
@@ -131,7 +132,7 @@ def test_reset_steps_are_not_counted():
 
 
 def test_a_policy_for_other_spaces_is_refused():
-    with pytest.raises(UsageError, match="CartPole-v1 has"):
+    with pytest.raises(UsageError, match="cannot play CartPole-v1"):
         RolloutWorker(EnvFactory("CartPole-v1")(1), POLICY).sample(1)
 
 

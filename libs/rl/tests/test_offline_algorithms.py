@@ -213,9 +213,7 @@ def test_a_recording_holds_just_the_episodes_that_were_scored(tmp_path):
     env = EnvFactory("CartPole-v1")(3)
     policy = Policy(env.behaviors["default"].observation_space, Discrete(2))
     with Recorder(tmp_path, "json") as recorder:
-        played = evaluate(
-            policy, env, 7, explore=True, on_batch=lambda b: recorder.write(b, policy)
-        )
+        played = evaluate(policy, env, 7, explore=True, on_batch=recorder.write)
     assert sorted(map(len, whole_episodes(DatasetReader(tmp_path)))) == sorted(played.lengths)
 
 
@@ -224,7 +222,7 @@ def test_a_policy_is_as_likely_as_its_own_recording_says_though_actions_were_cli
     spaces = env.behaviors["default"]
     policy = Policy(spaces.observation_space, spaces.action_space)
     with Recorder(tmp_path) as recorder:
-        evaluate(policy, env, 8, explore=True, on_batch=lambda batch: recorder.write(batch, policy))
+        evaluate(policy, env, 8, explore=True, on_batch=recorder.write)
     assert np.abs(read(tmp_path)["actions"]).max() == 2
     found = estimate_value(policy, tmp_path, explore=True, methods=["is"])
     assert vars(found.methods["is"]) == pytest.approx(vars(found.logged), rel=1e-4)

@@ -41,6 +41,7 @@ class _Axis(StrEnum):
 
 _Run = Annotated[Path, Argument(metavar="RUN", help="A run folder or a checkpoint file.")]
 _Checkpoint = Annotated[_Which, Option(help="Which of the run's checkpoints.")]
+_Policy = Annotated[str | None, Option(metavar="ID", help="Which policy, where there are several.")]
 _Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
 _Set = Annotated[
     list[str] | None,
@@ -111,6 +112,11 @@ def evaluate(
     checkpoint: _Checkpoint = _Which.latest,
     seed: Annotated[int, Option(min=0, max=2**30, metavar="S", help="The env's seed.")] = 0,
     explore: Annotated[bool, Option("--explore", help="Draw actions as in training.")] = False,
+    against: Annotated[
+        str | None,
+        Option(metavar="random|RUN", help="Play each seat against this. In self-play, random."),
+    ] = None,
+    policy: _Policy = None,
     inputs: Annotated[
         list[str] | None,
         Option("--input", metavar="PATH", help="Do not play: estimate from this logged data."),
@@ -123,17 +129,19 @@ def evaluate(
 ) -> None:
     """Score a trained agent."""
     with reporting(as_json) as report:
-        _load("_inspect").score(
-            run,
-            checkpoint.value,
-            settings or [],
+        _load("_score").score(
             report,
-            episodes,
-            video,
+            run=run,
+            which=checkpoint.value,
+            pairs=settings or [],
+            episodes=episodes,
+            video=video,
             seed=seed,
             explore=explore,
             inputs=inputs or [],
             output=output,
+            against=against,
+            policy_id=policy,
         )
 
 
@@ -145,12 +153,13 @@ def export(
     checkpoint: _Checkpoint = _Which.latest,
     opset: Annotated[int, Option(metavar="N", help="The ONNX opset, from 9 to 17.")] = 17,
     explore: Annotated[bool, Option("--explore", help="Draw actions inside the model.")] = False,
+    policy: _Policy = None,
     settings: _Set = None,
 ) -> None:
     """Write a trained policy as one self-contained file."""
     with reporting() as report:
         _load("_inspect").export(
-            run, checkpoint.value, settings or [], out, report, opset=opset, explore=explore
+            run, checkpoint.value, settings or [], out, report, policy, opset=opset, explore=explore
         )
 
 

@@ -5,23 +5,27 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rollick.rl.algorithms import Config, PPOConfig
-    from rollick.rl.batch import SampleBatch
+    from rollick.rl.batch import MultiAgentBatch, SampleBatch
     from rollick.rl.evaluation import RolloutWorker, evaluate
     from rollick.rl.exploration import Schedule
     from rollick.rl.models import ModelConfig
-    from rollick.rl.policy import ActionInfo, Policy
+    from rollick.rl.policy import ActionInfo, Agent, Policy, PolicyMap, ScriptedPolicy
     from rollick.rl.trainer import Callback, Trainer, TrainResult, load_config
 
 __all__ = [
     "ActionInfo",
+    "Agent",
     "Callback",
     "Config",
     "ModelConfig",
+    "MultiAgentBatch",
     "PPOConfig",
     "Policy",
+    "PolicyMap",
     "RolloutWorker",
     "SampleBatch",
     "Schedule",
+    "ScriptedPolicy",
     "TrainResult",
     "Trainer",
     "evaluate",
@@ -31,14 +35,18 @@ __all__ = [
 # Each name loads on first use, so that importing one part of the library does not import the rest.
 _HOMES = {
     "ActionInfo": "policy",
+    "Agent": "policy",
     "Callback": "trainer",
     "Config": "algorithms",
     "ModelConfig": "models",
+    "MultiAgentBatch": "batch",
     "PPOConfig": "algorithms",
     "Policy": "policy",
+    "PolicyMap": "policy",
     "RolloutWorker": "evaluation",
     "SampleBatch": "batch",
     "Schedule": "exploration",
+    "ScriptedPolicy": "policy",
     "TrainResult": "trainer",
     "Trainer": "trainer",
     "evaluate": "evaluation",

@@ -93,6 +93,24 @@ def load_class(code: str | Callable[..., Any], base: type, key: str) -> Any:
     return found
 
 
+def plain_settings(values: Any) -> Any:
+    """Return config keys that are not yet validated as JSON can hold them."""
+    if isinstance(values, Settings):
+        return values.model_dump(mode="json", exclude_unset=True)
+    if isinstance(values, Mapping):
+        return {
+            key: to_json(one) if str(key).endswith("kwargs") else plain_settings(one)
+            for key, one in values.items()
+        }
+    if isinstance(values, list | tuple):
+        return [plain_settings(one) for one in values]
+    if callable(values):
+        return import_path(values)
+    if isinstance(values, str) and ".py:" in values:
+        return _code(values) if "<" not in values else values
+    return str(values) if isinstance(values, Path) else to_json(values)
+
+
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")

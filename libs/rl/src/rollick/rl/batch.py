@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["SampleBatch"]
+__all__ = ["MultiAgentBatch", "SampleBatch"]
 
 
 class SampleBatch:
@@ -29,6 +29,10 @@ class SampleBatch:
     ``agents``     The agent's id.
     ``t``          How many decisions the agent had made in this episode before.
     ============== ==================================================================
+
+    If the env pays groups, ``group_rewards`` holds what the agent's earned. For an algorithm that
+    trains teams, agents with the same ``groups`` and ``ticks`` acted together, and ``world_states``
+    and ``next_world_states`` hold the global state if the env has one.
 
     Args:
         **columns: The arrays, by name.
@@ -54,6 +58,28 @@ class SampleBatch:
             raise ValueError(f"Batches must share their columns, but have {[*map(sorted, names)]}.")
         return cls(**{name: np.concatenate([b[name] for b in batches]) for name in batches[0]})
 
+    @classmethod
+    def merge(cls, batches: Sequence["SampleBatch"]) -> "SampleBatch":
+        """Join rollouts' batches, oldest first, so that each agent's rows are still together.
+
+        A batch from before the env first gave masks or group rewards gets neutral ones.
+        """
+        full = [batch for batch in batches if len(batch)]
+        if len(full) < 2:
+            return (full or batches)[0]
+        for name, neutral in (("masks", True), ("next_masks", True), ("group_rewards", 0.0)):
+            for like in [batch[name] for batch in full if name in batch][:1]:
+                full = [
+                    one
+                    if name in one
+                    else one.replace(**{name: np.full((len(one), *like.shape[1:]), neutral)})
+                    for one in full
+                ]
+        joined, seen = cls.concat(full), [np.unique(batch["agents"]) for batch in full]
+        if len(np.unique(np.concatenate(seen))) == sum(map(len, seen)):
+            return joined
+        return joined.take(np.argsort(joined["agents"], kind="stable"))
+
     @property
     def columns(self) -> Mapping[str, NDArray[Any]]:
         """The arrays, by name."""
@@ -71,6 +97,11 @@ class SampleBatch:
     def select(self, *names: str) -> "SampleBatch":
         """Return a batch with only those of the named columns that this one has."""
         return SampleBatch(**{name: self[name] for name in names if name in self})
+
+    def renumbered(self, count: int, index: int) -> "SampleBatch":
+        """Return the batch with ids that those from ``count - 1`` other sources cannot share."""
+        ids = self.select("agents", "groups").columns if count > 1 else {}
+        return self.replace(**{name: column * count + index for name, column in ids.items()})
 
     def trajectory_ends(self) -> NDArray[np.bool_]:
         """Mark each row whose next step is not the next row, as when its episode ends."""
@@ -101,3 +132,42 @@ class SampleBatch:
 
     def __repr__(self) -> str:
         return f"SampleBatch({len(self)} rows of {', '.join(self)})"
+
+
+class MultiAgentBatch(Mapping[str, SampleBatch]):
+    """A :class:`SampleBatch` for each policy, by id.
+
+    Args:
+        batches: The batches.
+
+    Example:
+        >>> batch = MultiAgentBatch({"a": SampleBatch(t=[0, 1]), "b": SampleBatch(t=[0])})
+        >>> list(batch), batch.rows
+        (['a', 'b'], 3)
+    """
+
+    def __init__(self, batches: Mapping[str, SampleBatch]) -> None:
+        self._batches = dict(batches)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Mapping[str, SampleBatch]]) -> "MultiAgentBatch":
+        """Join each policy's batches with :meth:`SampleBatch.merge`."""
+        ids = dict.fromkeys(name for part in parts for name in part)
+        return cls({name: SampleBatch.merge([p[name] for p in parts if name in p]) for name in ids})
+
+    @property
+    def rows(self) -> int:
+        """The number of transitions, of all policies."""
+        return sum(map(len, self._batches.values()))
+
+    def __getitem__(self, policy_id: str) -> SampleBatch:
+        return self._batches[policy_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __repr__(self) -> str:
+        return f"MultiAgentBatch({self._batches})"

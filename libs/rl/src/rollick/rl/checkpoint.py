@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,13 +13,16 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from rollick.envs import UsageError
+from rollick.envs import UsageError, did_you_mean
 from rollick.rl._files import replace_file
 
-__all__ = ["FORMAT_VERSION", "Checkpoint", "Which"]
+__all__ = ["DEFAULT_POLICY", "FORMAT_VERSION", "Checkpoint", "Which"]
 
 FORMAT_VERSION = 1
 """The version that checkpoints are written in. Files from a later one are refused."""
+
+DEFAULT_POLICY = "default"
+"""The id of the policy in a run that has only one."""
 
 Which: TypeAlias = Literal["latest", "best"]
 """The two checkpoints that a run keeps."""
@@ -32,10 +35,12 @@ class Checkpoint:
     Attributes:
         description: The config, the counters and each policy's architecture, as JSON values.
         tensors: Weights, statistics and optimiser state, named ``<policy id>/<name>``.
+        file: Where it was read from, if it was.
     """
 
     description: dict[str, Any]
     tensors: dict[str, NDArray[Any]]
+    file: Path | None = field(default=None, compare=False)
 
     @staticmethod
     def locate(run: str | PathLike[str], which: Which = "latest") -> Path:
@@ -73,7 +78,7 @@ class Checkpoint:
             )
         if header.get("sha256") != _digest(header.get("description", ""), tensors):
             raise UsageError(f"{file} is damaged: its contents do not match its checksum.")
-        return cls(json.loads(header["description"]), tensors)
+        return cls(json.loads(header["description"]), tensors, file)
 
     @cached_property
     def checksum(self) -> str:
@@ -91,12 +96,54 @@ class Checkpoint:
         file.parent.mkdir(exist_ok=True)
         replace_file(file, safetensors.numpy.save(in_row_order, header))
 
+    def learner_id(self) -> str:
+        """Return the id of the policy that the run trains.
+
+        Raises:
+            rollick.envs.UsageError: If it trains several, and none is ``default``.
+        """
+        learners: list[str] = self.description.get("trainable") or [*self.description["policies"]]
+        if len(learners) > 1 and DEFAULT_POLICY not in learners:
+            raise UsageError(f"The run trains several policies. Choose one: {', '.join(learners)}.")
+        return learners[0] if len(learners) == 1 else DEFAULT_POLICY
+
+    def policy(
+        self, policy_id: str | None = None
+    ) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+        """Return a policy's description and weights. By default, those of the one that learns.
+
+        Raises:
+            rollick.envs.UsageError: If there is no such policy, or several learn.
+        """
+        policies = self.description["policies"]
+        policy_id = self.learner_id() if policy_id is None else policy_id
+        if policy_id not in policies:
+            hint = did_you_mean(policy_id, policies)
+            raise UsageError(f"There is no policy '{policy_id}'.{hint}")
+        if "file" in policies[policy_id]:
+            return Checkpoint.read(self.beside(policies[policy_id]["file"])).policy()
+        return policies[policy_id], self.tensors_under(f"{policy_id}/policy.")
+
+    def beside(self, checksum: str) -> Path:
+        """Return the file, among those that this checkpoint lists, that has a checksum.
+
+        Raises:
+            rollick.envs.UsageError: If it is missing.
+        """
+        if self.file is None or not checksum.isalnum():
+            raise UsageError("This checkpoint does not hold all of its policies itself.")
+        file = self.file.with_name("policies") / f"{checksum}.safetensors"
+        if not file.is_file():
+            raise UsageError(f"{file} is missing, and {self.file} needs it.")
+        return file
+
     def tensors_under(self, prefix: str) -> dict[str, NDArray[Any]]:
         """Return the tensors whose names start with ``prefix``, named without it."""
         return {
             name.removeprefix(prefix): tensor
             for name, tensor in self.tensors.items()
-            if name.startswith(prefix)
+            # One id may start with another and a slash.
+            if name.startswith(prefix) and "/" not in name[len(prefix) :]
         }
 
 

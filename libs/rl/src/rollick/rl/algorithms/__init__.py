@@ -7,6 +7,7 @@ from rollick.rl.algorithms._off_policy import OffPolicy, OffPolicyConfig
 from rollick.rl.algorithms._offline import Offline, OfflineConfig, WeightedConfig
 from rollick.rl.algorithms._q_actor_critic import QActorCritic, QActorCriticConfig
 from rollick.rl.algorithms._registry import ALGORITHMS, find_algorithm
+from rollick.rl.algorithms._self_play import SelfPlayConfig
 from rollick.rl.algorithms.bc import BC, MARWIL, BCConfig, MARWILConfig
 from rollick.rl.algorithms.cql import CQL, CQLConfig
 from rollick.rl.algorithms.dqn import DQN, ApeX, ApeXConfig, DQNConfig
@@ -51,6 +52,7 @@ __all__ = [
     "QActorCritic",
     "QActorCriticConfig",
     "SACConfig",
+    "SelfPlayConfig",
     "TD3Config",
     "WeightedConfig",
     "find_algorithm",

@@ -33,7 +33,11 @@ class ActorCriticConfig(Config):
     """The keys that PPO, APPO and IMPALA share."""
 
     rollout_steps: Integer = Field(
-        default=256, gt=0, le=1_000_000, description="Steps of each env between updates."
+        default=256,
+        gt=0,
+        le=1_000_000,
+        description="Decisions in each env between updates. The default is raised to 32 for each "
+        "of an env's agents.",
     )
     minibatch_size: Integer = Field(
         default=256, gt=0, description="The most rows in a gradient step."

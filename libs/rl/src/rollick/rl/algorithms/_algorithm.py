@@ -1,12 +1,13 @@
 """What the trainer needs of an algorithm."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rollick.envs import Behavior
 from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import Learner, ReplayBuffer
@@ -28,6 +29,7 @@ class Algorithm(nn.Module, ABC):
 
     Attributes:
         config_class: The config with this algorithm's keys.
+        trains_teams: Whether its batches need the columns that tell who acted together.
         steps_per_iteration: How many decisions it wants between calls of :meth:`learn`.
         learner: The learner whose steps count as the run's. A subclass makes it.
         rewards: The reward signals.
@@ -36,6 +38,7 @@ class Algorithm(nn.Module, ABC):
     """
 
     config_class: ClassVar[type[Config]]
+    trains_teams: ClassVar[bool] = False
     steps_per_iteration: int
     learner: Learner
     steps: Tensor
@@ -49,6 +52,11 @@ class Algorithm(nn.Module, ABC):
         self._schedules = {key: one for key, one in config if isinstance(one, Schedule)}
         if getattr(config, "bc", None):
             self._schedules["bc_weight"] = config.bc.weight
+
+    @classmethod
+    def build(cls, config: Any, policy: Policy, behavior: Behavior) -> Self:
+        """Return the algorithm for a policy. Override it to use more of the policy's behaviour."""
+        return cls(config, policy)
 
     @property
     def gradient_steps(self) -> int:
@@ -86,7 +94,9 @@ class Algorithm(nn.Module, ABC):
             rng: The source of any NumPy randomness.
         """
         policy, steps, settings = self.policy, int(self.steps), self.settings_at(progress)
-        metrics = self.learn(self.rewards.clipped(batch), settings, rng)
+        metrics = self.learn(
+            self.rewards.of_env(batch, with_groups=not self.trains_teams), settings, rng
+        )
         metrics |= self.rewards.learn(batch, rng)
         # Only now: the loss must see observations as the policy saw them when it acted.
         policy.review(batch)

@@ -1,20 +1,26 @@
 """The keys that every run has, whatever its algorithm."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 import gymnasium
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field, PlainSerializer, PlainValidator, field_validator
 
 from rollick.envs import Behavior, EnvFactory, UsageError, did_you_mean
-from rollick.rl._settings import Arguments, Code, Integer, Real, Settings, load_code
+from rollick.rl._settings import Arguments, Code, Integer, Real, Settings, load_code, plain_settings
+from rollick.rl.algorithms._self_play import SelfPlayConfig
 from rollick.rl.exploration import ExplorationConfig
 from rollick.rl.models import HeadConfig, ModelConfig
 from rollick.rl.offline._keys import Location
 from rollick.rl.policy import Policy
+from rollick.rl.policy._mapping import read_mapping, save_mapping
 from rollick.rl.rewards import RewardsConfig
+
+_Mapping: TypeAlias = Annotated[
+    dict[str, str] | Callable[..., str], PlainValidator(read_mapping), PlainSerializer(save_mapping)
+]
 
 
 class _Wrapper(Settings):
@@ -80,7 +86,7 @@ class Config(Settings):
         default="auto",
         description="Sampling processes, each with its share of the envs and a copy of the policy. "
         "With 0, all runs in the trainer's process. `auto` gives the results of 0, but steps "
-        "Gymnasium's and ALE's own envs on several cores if that is faster.",
+        "Gymnasium's, ALE's and PettingZoo's own envs on several cores if that is faster.",
     )
     worker_timeout: Real | None = Field(
         default=None,
@@ -115,6 +121,25 @@ class Config(Settings):
     )
     normalize_obs: bool = Field(
         default=True, description="Whether Box observations are standardised by running statistics."
+    )
+    policies: Annotated[dict[str, dict[str, Any]], PlainSerializer(plain_settings)] = Field(
+        default={},
+        description="Policies by id, each with keys of its own that override the run's, or with "
+        "`scripted` or `frozen`. By default there is one for each behaviour.",
+    )
+    mapping: _Mapping = Field(
+        default={},
+        description="Which policy plays which agent: a table from agents, behaviours or `*` to "
+        "ids, or a function of an `Agent` or its path.",
+    )
+    trainable: tuple[str, ...] | None = Field(
+        default=None, description="The policies that learn. By default, all that the run builds."
+    )
+    max_loaded_policies: Integer = Field(
+        default=100, gt=0, description="How many stay in memory. The least used wait on disk."
+    )
+    self_play: SelfPlayConfig | None = Field(
+        default=None, description="Whether, and how, teams play against snapshots of each other."
     )
     init_from: str | None = Field(
         default=None, description="A run or checkpoint whose policy to start from, at step 0."
@@ -191,6 +216,18 @@ class Config(Settings):
         if given != "auto" and not str(given).isdecimal():
             raise ValueError("should be auto or a count")
         return given
+
+    @field_validator("self_play", mode="before")
+    @classmethod
+    def _from_flag(cls, given: Any) -> Any:
+        return None if given is False else given
+
+    @field_validator("policies", mode="before")
+    @classmethod
+    def _from_ids(cls, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {key: {} if one is None else one for key, one in given.items()}
+        return {key: {} for key in given} if isinstance(given, list | tuple) else given
 
     @field_validator("init_from", mode="before")
     @classmethod

@@ -11,7 +11,6 @@ from torch import Tensor
 from rollick.rl._settings import Code, Integer, Real
 from rollick.rl.algorithms._off_policy import OffPolicy, OffPolicyConfig
 from rollick.rl.execution import Minibatch, Target
-from rollick.rl.exploration import Schedule
 from rollick.rl.models import HeadConfig, Network, QValueHead, chosen
 from rollick.rl.policy import Policy
 from rollick.rl.rewards import SignalConfig
@@ -28,13 +27,12 @@ class DQNConfig(OffPolicyConfig):
     minibatch_size: Integer = Field(
         default=64, gt=0, le=1_000_000, description="The transitions in a gradient step."
     )
-    learning_rate: Schedule = Field(default=Schedule(start=5e-4), description="Adam's step size.")
     max_grad_norm: Real | None = Field(default=10, gt=0, description="A gradient's largest norm.")
     n_step: Integer = Field(
-        default=3, gt=0, le=1000, description="Steps of real rewards in each target."
+        default=5, gt=0, le=1000, description="Steps of real rewards in each target."
     )
     tau: Real = Field(default=1, gt=0, le=1, description="How far the target network moves.")
-    target_every: Integer = Field(default=100, gt=0, description="Gradient steps between moves.")
+    target_every: Integer = Field(default=250, gt=0, description="Gradient steps between moves.")
     double: bool = Field(
         default=True, description="Whether the online network picks the action in the target."
     )

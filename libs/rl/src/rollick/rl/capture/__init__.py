@@ -5,8 +5,8 @@ lowered to an ONNX graph that ONNX Runtime replays, which needs no compiler and 
 to set up. On CUDA the function is replayed as a CUDA graph.
 """
 
-from rollick.rl.capture._captured import Captured, bucket_size
+from rollick.rl.capture._captured import Captured, Kin, bucket_size
 from rollick.rl.capture._export import OPSETS, to_onnx
 from rollick.rl.capture._trace import CaptureError
 
-__all__ = ["OPSETS", "CaptureError", "Captured", "bucket_size", "to_onnx"]
+__all__ = ["OPSETS", "CaptureError", "Captured", "Kin", "bucket_size", "to_onnx"]

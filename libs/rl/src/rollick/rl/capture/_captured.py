@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -16,12 +17,25 @@ from rollick.rl.capture._tracer import trace
 
 _log = logging.getLogger(__name__)
 _threads = ThreadPoolExecutor(thread_name_prefix="rollick")
+_shared: WeakValueDictionary[Any, OnnxReplay] = WeakValueDictionary()
 
 
 def bucket_size(rows: int) -> int:
     """Return the size that ``rows`` is padded to: a power of two, or 1.5 times one from 48 up."""
     power = 1 << (rows - 1).bit_length()
     return power * 3 // 4 if 32 < rows <= power * 3 // 4 else power
+
+
+class Kin(NamedTuple):
+    """Says that functions differ only in their tensors, so that one capture can serve them all.
+
+    Attributes:
+        key: Equal for all of those functions.
+        tensors: This one's tensors, in the same order as the others'.
+    """
+
+    key: Hashable
+    tensors: Sequence[torch.Tensor]
 
 
 class Captured:
@@ -44,6 +58,7 @@ class Captured:
     Attributes:
         captures: How many times the function has been captured.
         failure: Why the function could not be captured, if it could not.
+        kin: Set it to share captures with other functions, on a CPU.
     """
 
     def __init__(
@@ -57,6 +72,7 @@ class Captured:
     ) -> None:
         self.captures = 0
         self.failure: str | None = None
+        self.kin: Kin | None = None
         self._function, self._name, self._device = function, name, torch.device(device)
         self._batched, self._enabled = batched, enabled
         self._replays: dict[Any, Replay] = {}
@@ -120,13 +136,13 @@ class Captured:
         replay = self._replays.get(signature)
         if replay is None or replay.is_stale():
             buffers = [torch.from_numpy(array.copy()) for array in arrays]
-            replay = self._replays[signature] = self._capture(buffers)
+            replay = self._replays[signature] = self._capture(buffers, signature)
         return replay, [buffer[:rows] if self._batched else buffer for buffer in replay.inputs]
 
-    def _capture(self, buffers: Sequence[torch.Tensor]) -> Replay:
+    def _capture(self, buffers: Sequence[torch.Tensor], signature: Any) -> Replay:
         if self._enabled and self.failure is None:
             try:
-                replay = self._record(buffers)
+                replay = self._borrow_or_record(buffers, signature)
             except CaptureError as error:
                 self.failure = str(error)
                 _log.warning("%s runs eagerly, which is slower, because %s.", self._name, error)
@@ -134,6 +150,18 @@ class Captured:
                 self.captures += 1
                 return replay
         return Replay(self._function, buffers, self._device)
+
+    def _borrow_or_record(self, buffers: Sequence[torch.Tensor], signature: Any) -> Replay:
+        if self.kin is None:
+            return self._record(buffers)
+        key, tensors = (self.kin.key, signature, self._device), self.kin.tensors
+        if (lender := _shared.get(key)) is not None:
+            replay: Replay = lender.rebound(self._function, buffers, tensors)
+        else:
+            replay = self._record(buffers)
+        if isinstance(replay, OnnxReplay) and replay.find_roles(tensors):
+            _shared[key] = replay
+        return replay
 
     def _record(self, buffers: Sequence[torch.Tensor]) -> Replay:
         first, second = (

@@ -48,8 +48,8 @@ class Replay:
         """Tell whether a tensor that the function uses has moved, as ``Module.to`` moves them."""
         return list(map(Tensor.data_ptr, self._residents)) != self._addresses
 
-    def _watch(self, trace: Trace) -> None:
-        self._residents = [value.args[0] for value in trace.select(RESIDENT)]
+    def _watch(self, residents: Sequence[Tensor]) -> None:
+        self._residents = list(residents)
         self._addresses = [tensor.data_ptr() for tensor in self._residents]
 
 
@@ -57,12 +57,20 @@ class OnnxReplay(Replay):
     """Runs a trace in ONNX Runtime, reading weights straight from PyTorch's memory."""
 
     def __init__(
-        self, function: Function, buffers: Sequence[Tensor], trace: Trace, threads: int = 0
+        self,
+        function: Function,
+        buffers: Sequence[Tensor],
+        trace: Trace,
+        threads: int = 0,
+        *,
+        lender: "OnnxReplay | None" = None,
+        residents: Sequence[Tensor] = (),
     ) -> None:
         super().__init__(function, buffers, torch.device("cpu"))
-        self._watch(trace)
+        self._watch(residents or _residents_of(trace))
         self._trace, self._work = trace, _multiplications(trace)
         self._twins: list[Replay] = []
+        self._roles: list[Any] = []
         # PyTorch still draws the random numbers, so its seed governs a replay as it does a call.
         draws = {value: _allocate(value) for value in trace.select(DRAW)}
         self._draws = [
@@ -70,17 +78,13 @@ class OnnxReplay(Replay):
             for value, buffer in draws.items()
         ]
         sources = dict(zip(trace.arguments, buffers, strict=True)) | draws
-        sources |= {value: value.args[0].detach() for value in trace.select(RESIDENT)}
+        sources |= zip(trace.select(RESIDENT), map(Tensor.detach, self._residents), strict=True)
         results = [*trace.outputs, *(value for _, value in trace.updates)]
         sinks = [_allocate(value) for value in results]
-
-        graph = Graph(opset=17)
-        for index, value in enumerate(sources):
-            graph.add_input(f"input_{index}", value)
-        lower(graph, trace.values)
-        for index, value in enumerate(results):
-            graph.add_output(f"output_{index}", value)
-        self._session = open_session(graph.serialize(), threads or _threads_for(self._work))
+        self._session: Any = lender and lender._session
+        if self._session is None:
+            model = _to_model(trace, list(sources), results)
+            self._session = open_session(model, threads or _threads_for(self._work))
 
         self._binding = self._session.io_binding()
         self._bound = [*sources.values(), *sinks]
@@ -101,6 +105,21 @@ class OnnxReplay(Replay):
         for target, changed in self._updates:
             target[...] = changed
         return self._outputs
+
+    def find_roles(self, tensors: Sequence[Tensor]) -> bool:
+        """Note which of ``tensors`` it reads, and tell whether it is one that can be rebound."""
+        places = {(one.data_ptr(), one.shape, one.dtype): n for n, one in enumerate(tensors)}
+        self._roles = [
+            places.get((one.data_ptr(), one.shape, one.dtype)) for one in self._residents
+        ]
+        return not self._updates and None not in self._roles
+
+    def rebound(
+        self, function: Function, buffers: Sequence[Tensor], tensors: Sequence[Tensor]
+    ) -> "OnnxReplay":
+        """Return the same graph on the tensors that have those roles among these."""
+        residents = [tensors[role] for role in self._roles]
+        return OnnxReplay(function, buffers, self._trace, lender=self, residents=residents)
 
     def check(self) -> None:
         """Run once beside PyTorch, changing nothing.
@@ -137,7 +156,7 @@ class CudaReplay(Replay):
         self, function: Function, buffers: Sequence[Tensor], trace: Trace, device: torch.device
     ) -> None:
         super().__init__(function, [buffer.pin_memory() for buffer in buffers], device)
-        self._watch(trace)
+        self._watch(_residents_of(trace))
         staged = [buffer.to(device) for buffer in buffers]
         results = [_allocate(value).pin_memory() for value in trace.outputs]
         self._outputs = [result.numpy() for result in results]
@@ -180,6 +199,20 @@ def _agree(wanted: NDArray[Any], found: NDArray[Any]) -> bool:
     if not np.isfinite(wanted).all():
         return True
     return bool(np.square(found - wanted).sum() <= 0.03**2 * np.square(wanted).sum() + 1e-10)
+
+
+def _residents_of(trace: Trace) -> list[Tensor]:
+    return [value.args[0] for value in trace.select(RESIDENT)]
+
+
+def _to_model(trace: Trace, sources: Sequence[Value], results: Sequence[Value]) -> bytes:
+    graph = Graph(opset=17)
+    for index, value in enumerate(sources):
+        graph.add_input(f"input_{index}", value)
+    lower(graph, trace.values)
+    for index, value in enumerate(results):
+        graph.add_output(f"output_{index}", value)
+    return graph.serialize()
 
 
 def _allocate(value: Value) -> Tensor:

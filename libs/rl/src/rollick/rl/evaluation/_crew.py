@@ -2,23 +2,24 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain
 from statistics import fmean
 from typing import Any, NoReturn
 
 import cloudpickle
-import numpy as np
 import torch
 
 import rollick.runtime as rt
 from rollick.envs import EnvError, EnvFactory, UsageError
 from rollick.rl._seeding import seed_globals
-from rollick.rl.batch import SampleBatch
+from rollick.rl.batch import MultiAgentBatch
+from rollick.rl.evaluation._courier import Courier, Parcel, Stamps
 from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._worker import Rollout, RolloutWorker
-from rollick.rl.policy import Policy
+from rollick.rl.policy import Player, PolicyMap
 from rollick.runtime.exceptions import RayError, RayTaskError
 
 _log = logging.getLogger(__name__)
@@ -39,16 +40,25 @@ class Sampler:
 
     def __init__(self, recipe: bytes, copies: int, seed: int, place: tuple[int, int]) -> None:
         self._recipe, self._copies, self._seed, self._place = recipe, copies, seed, place
+        self.held: Stamps = {}
 
     def prepare(self) -> None:
         """Build the envs. Not in the constructor, where a user's error would look like a crash."""
         if not hasattr(self, "worker"):
             torch.set_num_threads(1)
             seed_globals(self._seed)
-            make_env, make_policy = cloudpickle.loads(self._recipe)
-            self.policy = make_policy()
+            make_env, capacity, teams = cloudpickle.loads(self._recipe)
             env = make_env(self._copies, seed=self._seed)
-            self.worker = RolloutWorker(env, self.policy, place=self._place)
+            self.worker = RolloutWorker(
+                env, PolicyMap(capacity=capacity), place=self._place, teams=teams
+            )
+
+    def take(self, parcel: Parcel) -> None:
+        """Bring the policies up to date."""
+        # Building one draws its first weights, and which are new depends on the worker's past.
+        with torch.random.fork_rng([]):
+            parcel.unpack(self.worker.policies, self.held)
+        self.held = parcel.stamps
 
     def close(self) -> None:
         """Close the envs."""
@@ -61,6 +71,8 @@ class Crew:
 
     Attributes:
         actors: The actors, by index.
+        policies: The policies that they follow.
+        held: Which of those each worker is known to have.
         env_seed: The seed of the first env of all.
     """
 
@@ -68,15 +80,20 @@ class Crew:
         self,
         kind: Any,
         make_env: EnvFactory,
-        policy: Policy,
+        policies: Player | Mapping[str, Player],
         copies: Sequence[int],
         seed: int,
         timeout: float | None,
+        teams: bool,
     ) -> None:
+        self.policies = PolicyMap.of(policies)
+        self._courier = Courier(self.policies)
+        self.held: list[Stamps] = [{} for _ in copies]
+        self._courier.pack([{}] if len(self.policies) == 1 else [])  # To fail before any starts.
         try:
-            self._recipe = cloudpickle.dumps((make_env, policy.blank()))
+            self._recipe = cloudpickle.dumps((make_env, self.policies.capacity, teams))
         except Exception as error:
-            problem = f"Workers need an env and a model that can be pickled: {error}"
+            problem = f"Workers need an env that can be pickled: {error}"
             raise UsageError(problem) from error
         self.env_seed = seed
         self._kind, self._copies, self._timeout = kind, copies, timeout
@@ -85,6 +102,10 @@ class Crew:
         # Asking for CPUs is what spreads workers over a cluster. Too few must not strand any.
         share = min(1.0, int(100 * rt.available_resources().get("CPU", 0)) // len(copies) / 100)
         self.actors = [self._start(index, share) for index in range(len(copies))]
+
+    def parcels(self, indices: Iterable[int]) -> list[Parcel]:
+        """Return what each of these workers needs to have the policies as they are now."""
+        return self._courier.pack([self.held[index] for index in indices])
 
     def seed_of(self, index: int) -> int:
         """Return the seed of a worker's first env."""
@@ -121,6 +142,7 @@ class Crew:
     def replace(self, index: int) -> None:
         """Kill a worker and start another."""
         rt.kill(self.actors[index])
+        self.held[index] = {}
         # With no CPUs, since the old worker's may have gone with its node.
         self.actors[index] = self._start(index, 0)
 
@@ -147,21 +169,14 @@ def reraise(error: RayTaskError) -> NoReturn:
 
 def join(rollouts: Sequence[tuple[int, Rollout]], count: int) -> Rollout:
     """Join rollouts, each after its worker's index, giving each worker agent ids of its own."""
-    batches, episodes = {}, {}
-    for name in dict.fromkeys(name for _, rollout in rollouts for name in rollout.batches):
-        parts = [
-            (i, one.batches[name], one.episodes[name]) for i, one in rollouts if name in one.batches
-        ]
-        renamed = [b.replace(agents=b["agents"] * count + i) for i, b, _ in parts]
-        batches[name] = SampleBatch.concat(
-            [batch for batch in renamed if len(batch)] or renamed[:1]
-        )
-        ended = Episodes.concat(
-            [dataclasses.replace(e, agents=e.agents * count + i) for i, _, e in parts]
-        )
-        # Interleaved, so that the last episodes are the latest of every worker.
-        places = np.concatenate([np.linspace(0, 1, len(e) + 2)[1:-1] for _, _, e in parts])
-        episodes[name] = ended.take(np.argsort(places, kind="stable"))
+    batches = MultiAgentBatch.merge(
+        [{name: b.renumbered(count, i) for name, b in one.batches.items()} for i, one in rollouts]
+    )
+    parts = defaultdict(list)
+    for index, rollout in rollouts:
+        for name, ended in rollout.episodes.items():
+            parts[name].append(dataclasses.replace(ended, agents=ended.agents * count + index))
+    episodes = {name: Episodes.interleave(some) for name, some in parts.items()}
     reports = [rollout.metrics for _, rollout in rollouts]
     metrics = {
         name: fmean(report[name] for report in reports if name in report)

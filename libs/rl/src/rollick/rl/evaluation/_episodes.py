@@ -17,12 +17,27 @@ class Episodes:
         returns: Its sum of raw rewards.
         lengths: Its number of decisions.
         stats: The numbers in its last ``info``, NaN where it had none under that name.
+        final_rewards: Its last reward and its group's together, or NaN if it was cut short.
     """
 
     agents: NDArray[np.int64]
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
     stats: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    final_rewards: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+
+    @classmethod
+    def none(cls) -> "Episodes":
+        """Return no episodes."""
+        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64))
+
+    @classmethod
+    def interleave(cls, parts: Sequence["Episodes"]) -> "Episodes":
+        """Join lists from the same stretch of time, so that the last are the latest of each."""
+        if len(parts) < 2:
+            return parts[0] if parts else cls.none()
+        places = np.concatenate([np.arange(1, len(part) + 1) / (len(part) + 1) for part in parts])
+        return cls.concat(parts).take(np.argsort(places, kind="stable"))
 
     @classmethod
     def concat(cls, parts: Sequence["Episodes"]) -> "Episodes":
@@ -36,12 +51,14 @@ class Episodes:
                 name: np.concatenate([p.stats.get(name, np.full(len(p), np.nan)) for p in parts])
                 for name in names
             },
+            np.concatenate([part.final_rewards for part in parts]),
         )
 
     def take(self, rows: NDArray[Any] | list[int]) -> "Episodes":
         """Return the episodes that a mask or an array of indices selects."""
         stats = {name: column[rows] for name, column in self.stats.items()}
-        return Episodes(self.agents[rows], self.returns[rows], self.lengths[rows], stats)
+        columns = self.agents[rows], self.returns[rows], self.lengths[rows]
+        return Episodes(*columns, stats, self.final_rewards[rows])
 
     def stat_means(self) -> dict[str, float]:
         """Return the mean of each stat, over the episodes that have a finite one."""

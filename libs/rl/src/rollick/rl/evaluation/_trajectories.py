@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.envs import Decisions, Endings
+from rollick.envs import Behavior, Decisions, Endings
 from rollick.rl._arrays import grown
 from rollick.rl.batch import SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
-from rollick.rl.policy import ActionInfo, Policy
+from rollick.rl.policy import ActionInfo, Player
 
 _DECIDED, _TERMINATED, _TRUNCATED = range(3)
 
@@ -27,20 +27,24 @@ class Trajectories:
         waiting: How many agents have been asked to act and have not.
     """
 
-    def __init__(self, policy: Policy) -> None:
-        self.waiting = 0
+    def __init__(self, policy: Player, behavior: Behavior, *, logs_teams: bool = False) -> None:
+        self.waiting, self._logs_teams = 0, logs_teams
         self._memory_size, self._has_state = policy.memory_size, bool(policy.state_size)
         self._size, self._capacity = 0, 256
         self._columns: dict[str, NDArray[Any]] = {}
-        self._add_column("obs", policy.encoder.layout.shape, policy.encoder.dtype)
+        self._add_column("obs", behavior.observation_layout.shape, policy.obs_dtype)
         if self._memory_size:
             self._add_column("states", (self._memory_size,), np.float32)
         self._add_column("agents", (), np.int64)
         self._add_column("rewards", (), np.float64)
         self._add_column("events", (), np.int8)
+        if logs_teams:
+            self._add_column("groups", (), np.int64)
+            self._add_column("ticks", (), np.int64)
         self._stats: list[tuple[slice, Mapping[str, NDArray[np.float64]]]] = []
         # Of each agent's unfinished episode, by agent id.
         self._returns, self._lengths = np.zeros(0), np.zeros(0, np.int64)
+        self._group_returns = np.zeros(0)
         self._states = np.zeros((0, policy.state_size), np.float32)
 
     @property
@@ -54,20 +58,25 @@ class Trajectories:
         self._columns["events"][:] = _DECIDED
         self._stats.clear()
         self._returns[:], self._lengths[:], self._states[:] = 0, 0, 0
+        self._group_returns[:] = 0
 
-    def add_endings(self, endings: Endings) -> None:
+    def add_endings(self, endings: Endings, tick: int) -> None:
         """Log endings. They come before the same step's decisions."""
-        rows = self._append(endings)
+        rows = self._append(endings, tick)
         self._columns["events"][rows] = _TERMINATED + endings.truncated
         if self._has_state:
             self._states[endings.agents[endings.agents < len(self._states)]] = 0
         if endings.stats:
             self._stats.append((rows, {name: one.copy() for name, one in endings.stats.items()}))
 
-    def add_decisions(self, decisions: Decisions) -> None:
+    def add_decisions(self, decisions: Decisions, tick: int) -> None:
         """Log the agents that must act."""
-        self._append(decisions)
+        self._append(decisions, tick)
         self.waiting = len(decisions.agents)
+
+    def live_agents(self) -> NDArray[np.int64]:
+        """Return the ids of the agents in an episode. Valid after a drain."""
+        return self._columns["agents"][: self._size]
 
     def waiting_agents(self) -> NDArray[np.int64]:
         """Return the ids of the agents that must act."""
@@ -113,11 +122,13 @@ class Trajectories:
         taken = {
             name: column.take(first, axis=0)
             for name, column in log.items()
-            if name not in ("events", "rewards")
+            if name not in ("events", "rewards", "group_rewards")
         }
-        if "masks" in log:
-            taken["next_masks"] = log["masks"].take(second, axis=0)
-        t, episodes = self._count_episodes(taken["agents"], rewards, outcomes != _DECIDED, second)
+        for name in log.keys() & ("masks", "world_states"):
+            taken[f"next_{name}"] = log[name].take(second, axis=0)
+        if "group_rewards" in log:
+            taken["group_rewards"] = log["group_rewards"][second]
+        t, episodes = self._count_episodes(taken, rewards, outcomes, second)
         batch = SampleBatch(
             **taken,
             rewards=rewards,
@@ -131,11 +142,13 @@ class Trajectories:
 
     def unfinished(self) -> Episodes:
         """Return the running episodes. Valid after a drain."""
-        agents = np.sort(self._columns["agents"][: self._size])
+        agents = np.sort(self.live_agents())
         self._make_room_for(agents.max(initial=0))
-        return Episodes(agents, self._returns[agents], self._lengths[agents])
+        return Episodes(
+            agents, self._returns[agents], self._lengths[agents], {}, np.full(len(agents), np.nan)
+        )
 
-    def _append(self, events: Decisions | Endings) -> slice:
+    def _append(self, events: Decisions | Endings, tick: int) -> slice:
         rows = slice(self._size, self._size + len(events.agents))
         if rows.stop > self._capacity:
             self._capacity = 2 * rows.stop
@@ -150,7 +163,28 @@ class Trajectories:
             self._add_column("masks", events.masks.shape[1:], np.bool_)[:] = True
         if "masks" in columns:
             columns["masks"][rows] = True if events.masks is None else events.masks
+        if events.group_rewards is not None and "group_rewards" not in columns:
+            self._add_column("group_rewards", (), np.float64)
+        if "group_rewards" in columns:
+            shared = events.group_rewards
+            columns["group_rewards"][rows] = 0 if shared is None else shared
+        if self._logs_teams:
+            self._append_team(events, rows, tick)
         return rows
+
+    def _append_team(self, events: Decisions | Endings, rows: slice, tick: int) -> None:
+        columns, states = self._columns, events.world_states
+        # An agent with no group is a group of one. Odd and even keep the two kinds of id apart.
+        alone = 2 * events.agents + 1
+        groups = events.groups
+        columns["groups"][rows] = (
+            alone if groups is None else np.where(groups < 0, alone, 2 * groups)
+        )
+        columns["ticks"][rows] = tick
+        if states is not None:
+            if "world_states" not in columns:
+                self._add_column("world_states", states.shape[1:], states.dtype)
+            columns["world_states"][rows] = states
 
     def _add_column(self, name: str, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         self._columns[name] = np.zeros((self._capacity, *shape), dtype)
@@ -159,6 +193,7 @@ class Trajectories:
     def _make_room_for(self, agent: int) -> None:
         self._returns = grown(self._returns, agent + 1)
         self._lengths = grown(self._lengths, agent + 1)
+        self._group_returns = grown(self._group_returns, agent + 1)
 
     def _keep(self, rows: NDArray[np.intp]) -> None:
         for column in self._columns.values():
@@ -169,15 +204,16 @@ class Trajectories:
 
     def _count_episodes(
         self,
-        agents: NDArray[np.int64],
+        taken: Mapping[str, NDArray[Any]],
         rewards: NDArray[np.float64],
-        done: NDArray[np.bool_],
+        outcomes: NDArray[np.int8],
         logged_at: NDArray[np.intp],
     ) -> tuple[NDArray[np.int64], Episodes]:
         """Return each transition's place in its episode, and the episodes that end."""
+        agents, done = taken["agents"], outcomes != _DECIDED
         count = len(agents)
         if not count:
-            return agents, Episodes(agents, rewards, agents)
+            return agents, Episodes(agents, rewards, agents, {}, rewards)
         self._make_room_for(agents[-1])
         # A piece is a run of rows from one episode. Only an agent's first can continue an old one.
         new_agent = np.concatenate(([True], agents[1:] != agents[:-1]))
@@ -185,18 +221,28 @@ class Trajectories:
         sizes = np.diff(starts, append=count)
         owners, continues, lasts = agents[starts], new_agent[starts], starts + sizes - 1
         before = self._lengths[owners] * continues
-        returns = np.add.reduceat(rewards, starts) + self._returns[owners] * continues
-        lengths, finished = before + sizes, done[lasts]
+        finished = done[lasts]
 
-        running = ~finished
-        self._returns[owners], self._lengths[owners] = 0, 0
-        self._returns[owners[running]] = returns[running]
-        self._lengths[owners[running]] = lengths[running]
+        def carry(totals: NDArray[Any], added: NDArray[Any]) -> NDArray[Any]:
+            """Return each piece's total, and keep those of the episodes that go on."""
+            sums: NDArray[Any] = added + totals[owners] * continues
+            totals[owners] = 0
+            totals[owners[~finished]] = sums[~finished]
+            return sums
 
+        returns = carry(self._returns, np.add.reduceat(rewards, starts))
+        lengths = carry(self._lengths, sizes)
         pieces = np.flatnonzero(finished)
         pieces = pieces[np.argsort(logged_at[lasts[pieces]])]
         stats = self._stats_at(logged_at[lasts[pieces]])
-        episodes = Episodes(owners[pieces], returns[pieces], lengths[pieces], stats)
+        final = rewards[lasts[pieces]]
+        if (shared := taken.get("group_rewards")) is not None:
+            stats["group_return"] = carry(self._group_returns, np.add.reduceat(shared, starts))[
+                pieces
+            ]
+            final = final + shared[lasts[pieces]]
+        final[outcomes[lasts[pieces]] == _TRUNCATED] = np.nan
+        episodes = Episodes(owners[pieces], returns[pieces], lengths[pieces], stats, final)
         return np.arange(count) + np.repeat(before - starts, sizes), episodes
 
     def _stats_at(self, rows: NDArray[np.intp]) -> dict[str, NDArray[np.float64]]:

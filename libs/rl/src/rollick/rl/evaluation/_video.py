@@ -1,21 +1,27 @@
 """Filming a policy."""
 
+from collections.abc import Mapping
 from os import PathLike
 from typing import Any
 
 from rollick.envs import BatchEnv, UsageError, import_extra
 from rollick.rl._files import prepare_output, replacing
 from rollick.rl.evaluation._evaluate import evaluate
-from rollick.rl.policy import Policy
+from rollick.rl.policy import Player
 
 _SUFFIXES = (".mp4", ".gif", ".webm", ".mkv", ".mov", ".avi")
 
 
-def record_video(policy: Policy, env: BatchEnv, path: str | PathLike[str], **options: Any) -> None:
+def record_video(
+    policies: Player | Mapping[str, Player],
+    env: BatchEnv,
+    path: str | PathLike[str],
+    **options: Any,
+) -> None:
     """Film one episode. This needs the ``video`` extra.
 
     Args:
-        policy: Who plays.
+        policies: Who plays.
         env: An env that was built to render.
         path: The file to create or replace. Its suffix chooses the format, such as mp4 or gif.
         **options: Passed on to :func:`evaluate`.
@@ -42,6 +48,8 @@ def record_video(policy: Policy, env: BatchEnv, path: str | PathLike[str], **opt
         )
         writer.send(None)
         try:
-            evaluate(policy, env, 1, on_step=lambda: writer.send(env.render().tobytes()), **options)
+            evaluate(
+                policies, env, 1, on_step=lambda: writer.send(env.render().tobytes()), **options
+            )
         finally:
             writer.close()

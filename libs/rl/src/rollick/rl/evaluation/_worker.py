@@ -1,17 +1,19 @@
 """The one sampling loop."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.envs import BatchEnv, Behavior, Steps, UsageError, check_steps
-from rollick.rl.batch import SampleBatch
+from rollick.envs import BatchEnv, Steps, check_steps
+from rollick.rl.batch import MultiAgentBatch, SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
-from rollick.rl.evaluation._trajectories import Trajectories
-from rollick.rl.policy import Policy
-from rollick.rl.policy._inputs import observation_form
+from rollick.rl.evaluation._router import Lane, Route, Router
+from rollick.rl.policy import Player, PolicyMap
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,15 @@ class Rollout:
     """What one call of :meth:`RolloutWorker.sample` collected.
 
     Attributes:
-        steps: How many decisions were made.
-        batches: Each behaviour's finished transitions. A decision whose outcome is still unknown
-            comes in a later rollout.
-        episodes: Each behaviour's finished episodes, in the order they ended.
-        metrics: Numbers about the sampling itself, to log.
+        steps: How many decisions were made, by all policies.
+        batches: Each trainable policy's finished transitions. A decision whose outcome is still
+            unknown comes in a later rollout.
+        episodes: Each policy's finished episodes, in the order they ended.
+        metrics: Numbers about the sampling itself, and from the env, to log.
     """
 
     steps: int
-    batches: Mapping[str, SampleBatch]
+    batches: MultiAgentBatch
     episodes: Mapping[str, Episodes]
     metrics: Mapping[str, float] = field(default_factory=dict)
 
@@ -35,14 +37,20 @@ class Rollout:
 class RolloutWorker:
     """Runs policies in an env and collects what happens. It never changes a policy.
 
+    An agent keeps its policy for a whole episode. Among ``n`` behaviours, agent ``i`` of the
+    ``k``-th has the id ``i * n + k`` in what the worker returns, and likewise for groups.
+
     Args:
         env: The env, which the caller closes.
-        policies: The policy for each behaviour, or one for them all.
+        policies: One policy for every agent, a policy for each behaviour, or a
+            :class:`~rollick.rl.policy.PolicyMap`, whose changes count from the next rollout.
         explore: Whether actions are as in training, or are the most likely ones.
         place: The number of envs before these in a run, and in all, for per-worker exploration.
+        teams: Whether batches get the columns that tell who acted together.
 
     Example:
         >>> from rollick.envs import EnvFactory
+        >>> from rollick.rl import Policy
         >>> env = EnvFactory("CartPole-v1")(num_envs=4)
         >>> spaces = env.behaviors["default"]
         >>> worker = RolloutWorker(env, Policy(spaces.observation_space, spaces.action_space))
@@ -54,28 +62,28 @@ class RolloutWorker:
     def __init__(
         self,
         env: BatchEnv,
-        policies: Policy | Mapping[str, Policy],
+        policies: Player | Mapping[str, Player],
         *,
         explore: bool = True,
         place: tuple[int, int] | None = None,
+        teams: bool = False,
     ) -> None:
-        self.env, self._explore = env, explore
+        self.env, self.policies, self._explore = env, PolicyMap.of(policies), explore
         self._place = place or (0, env.num_envs)
-        self._ranked: set[str] = set()
-        self._policies = policies
-        self._lanes: dict[str, tuple[Policy, Trajectories]] = {}
+        env.gives_world_states = env.gives_world_states or teams
+        self._router = Router(env, self.policies, logs_teams=teams)
         self._started = False
 
     @property
     def is_between_episodes(self) -> bool:
         """Whether a :meth:`reset` now would lose nothing."""
-        return not self._started or all(log.is_between_episodes for _, log in self._lanes.values())
+        return not self._started or all(lane.log.is_between_episodes for _, lane in self._lanes())
 
     def reset(self, seed: int | None = None) -> None:
         """Drop unfinished episodes and start new ones."""
         self._started = False
-        for _, log in self._lanes.values():
-            log.clear()
+        self._router.clear()
+        self._router.review()
         self._record(self.env.reset(seed))
         self._started = True
 
@@ -90,72 +98,80 @@ class RolloutWorker:
         if not self._started:
             self.reset()
         self._started = False
-        made, due = 0, sum(log.waiting for _, log in self._lanes.values())
+        self._router.review()
+        routes = self._router.routes
+        made, due = 0, sum(route.asked for route in routes.values())
         while not made or (made < steps and made + due <= steps):
-            actions = {}
-            for name, (policy, log) in self._lanes.items():
-                if log.waiting:
-                    ranks = self._ranks(log) if name in self._ranked else None
-                    info = policy.act(*log.question(), ranks, explore=self._explore)
-                    log.answer(info)
-                    actions[name] = info.action
+            actions = {name: self._act(route) for name, route in routes.items() if route.asked}
             made += due
             due = self._record(self.env.step(actions))
-        batches, episodes = {}, {}
-        for name, (_, log) in self._lanes.items():
-            batches[name], episodes[name] = log.drain()
+        rollout = self._drain(made)
         self._started = True
-        return Rollout(made, batches, episodes, self.env.take_metrics())
+        return rollout
 
-    def unfinished(self, behavior: str) -> Episodes:
-        """Return a behaviour's running episodes, as far as they have come."""
-        _, log = self._lanes.get(behavior) or self._open_lane(behavior)
-        return log.unfinished()
+    def unfinished(self) -> dict[str, Episodes]:
+        """Return each policy's running episodes, as far as they have come."""
+        parts = defaultdict(list)
+        for index, lane in self._lanes():
+            parts[lane.policy_id].append(self._renamed(lane.log.unfinished(), index))
+        return {policy_id: Episodes.concat(some) for policy_id, some in parts.items()}
+
+    def _act(self, route: Route) -> NDArray[Any]:
+        asked, route.asked = route.asked, 0
+        if route.sole is not None:
+            return self._decide(route, route.sole)
+        actions: Any = None
+        for lane in route.lanes.values():
+            if lane.log.waiting:
+                chosen = self._decide(route, lane)
+                if lane.rows is None:
+                    return chosen
+                if actions is None:
+                    actions = np.empty((asked, *chosen.shape[1:]), chosen.dtype)
+                actions[lane.rows] = chosen
+        packed: NDArray[Any] = actions
+        return packed
+
+    def _decide(self, route: Route, lane: Lane) -> NDArray[Any]:
+        log, ranks = lane.log, None
+        if lane.policy.takes_ranks:
+            before, total = self._place
+            places = (log.waiting_agents() // max(len(route.names), 1) + before) % total
+            ranks = (places / max(total - 1, 1)).astype(np.float32)
+        info = lane.policy.act(*log.question(), ranks, explore=self._explore)
+        log.answer(info)
+        actions: NDArray[Any] = info.action
+        return actions
 
     def _record(self, steps: Mapping[str, Steps]) -> int:
-        """Log what the env returned, and count the agents that must act."""
         check_steps(self.env, steps)
-        due = 0
-        for name, step in steps.items():
-            _, log = self._lanes.get(name) or self._open_lane(name)
-            if step.endings is not None:
-                log.add_endings(step.endings)
-            if step.decisions is not None:
-                log.add_decisions(step.decisions)
-                due += log.waiting
-        return due
+        return self._router.record(steps)
 
-    def _open_lane(self, name: str) -> tuple[Policy, Trajectories]:
-        policy = self._policies if isinstance(self._policies, Policy) else self._policies.get(name)
-        if policy is None:
-            raise UsageError(f"No policy was given for the behaviour '{name}' of {self.env.name}.")
-        spaces = self.env.behaviors[name]
-        observes = observation_form(spaces.observation_space) == observation_form(
-            policy.observation_space
+    def _lanes(self) -> list[tuple[int, Lane]]:
+        routes = map(self._router.routes.get, self.env.behaviors)
+        return [
+            (index, lane)
+            for index, route in enumerate(routes)
+            for lane in (route.lanes.values() if route else ())
+        ]
+
+    def _drain(self, steps: int) -> Rollout:
+        batches: dict[str, list[SampleBatch]] = defaultdict(list)
+        episodes = defaultdict(list)
+        trainable, count = self.policies.trainable, len(self.env.behaviors)
+        for index, lane in self._lanes():
+            batch, ended = lane.log.drain()
+            if self._router.is_current(lane):
+                episodes[lane.policy_id].append(self._renamed(ended, index))
+                if trainable is None or lane.policy_id in trainable:
+                    batches[lane.policy_id].append(batch.renumbered(count, index))
+        return Rollout(
+            steps,
+            MultiAgentBatch({name: SampleBatch.merge(some) for name, some in batches.items()}),
+            {name: Episodes.interleave(some) for name, some in episodes.items()},
+            self.env.take_metrics(),
         )
-        if not observes or spaces.action_space != policy.action_space:
-            raise UsageError(
-                f"The policy observes {policy.observation_space} and acts in "
-                f"{policy.action_space}, but {self.env.name} has {spaces.observation_space} and "
-                f"{spaces.action_space}."
-            )
-        log = Trajectories(policy)
-        self._lanes[name] = policy, log
-        if policy.exploration.config.per_worker:
-            self._ranked.add(name)
-        return policy, log
 
-    def _ranks(self, log: Trajectories) -> NDArray[np.float32]:
-        before, total = self._place
-        return ((log.waiting_agents() + before) % total / max(total - 1, 1)).astype(np.float32)
-
-
-def sole_behavior(env: BatchEnv) -> tuple[str, Behavior]:
-    """Return the name and spaces of an env's only behaviour.
-
-    Raises:
-        rollick.envs.UsageError: If it has several.
-    """
-    if len(env.behaviors) != 1:
-        raise UsageError(f"{env.name} should have one behaviour, but has {list(env.behaviors)}.")
-    return next(iter(env.behaviors.items()))
+    def _renamed(self, episodes: Episodes, index: int) -> Episodes:
+        agents = episodes.agents * len(self.env.behaviors) + index
+        return dataclasses.replace(episodes, agents=agents)

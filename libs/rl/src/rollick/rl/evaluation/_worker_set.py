@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from numpy.typing import NDArray
 
 import rollick.runtime as rt
 from rollick.envs import EnvFactory
 from rollick.rl._seeding import seed_globals
+from rollick.rl.evaluation._courier import Parcel
 from rollick.rl.evaluation._crew import Crew, Sampler, join, reraise
 from rollick.rl.evaluation._worker import Rollout
-from rollick.rl.policy import Policy
+from rollick.rl.policy import Player
 from rollick.runtime.exceptions import GetTimeoutError, ObjectLostError, RayActorError, RayTaskError
 
 
 class _OnRequest(Sampler):
     def sample(
-        self, weights: Mapping[str, NDArray[Any]], steps: int, seed: int, env_seed: int | None
+        self, parcel: Parcel, steps: int, seed: int, env_seed: int | None
     ) -> tuple[Rollout, bool]:
         self.prepare()
-        self.policy.set_weights(weights)
+        self.take(parcel)
         seed_globals(seed)
         if env_seed is not None:
             self.worker.reset(env_seed)
@@ -34,29 +34,30 @@ _REMOTE = rt.remote(_OnRequest)
 class WorkerSet:
     """Samples as one :class:`RolloutWorker` does, with the envs shared out among actors.
 
-    Each rollout uses the policy's current weights and observation statistics. A worker that crashes
+    Each rollout uses the current policies, statistics and mapping. A worker that crashes
     or hangs is replaced, and its part of the rollout is collected again from new episodes.
 
     Args:
         make_env: What builds each worker's envs.
-        policy: The policy to follow.
+        policies: The policies to follow, as for a :class:`RolloutWorker`.
         copies: How many envs each worker has.
         seed: For envs that can be seeded only as they are built.
         timeout: Seconds after which a rollout counts as hung. By default, 20 times the slowest so
             far and at least 60, or 1,800 for the first.
+        teams: As for a :class:`RolloutWorker`.
     """
 
     def __init__(
         self,
         make_env: EnvFactory,
-        policy: Policy,
+        policies: Player | Mapping[str, Player],
         copies: Sequence[int],
         *,
         seed: int = 0,
         timeout: float | None = None,
+        teams: bool = False,
     ) -> None:
-        self._policy = policy
-        self._crew = Crew(_REMOTE, make_env, policy, copies, seed, timeout)
+        self._crew = Crew(_REMOTE, make_env, policies, copies, seed, timeout, teams)
         self._starting = {
             index: one.prepare.remote() for index, one in enumerate(self._crew.actors)
         }
@@ -84,18 +85,20 @@ class WorkerSet:
                 crew.replace(index)
                 self._note_new(index)
         self._is_busy = True
-        weights = rt.put(self._policy.get_weights())
+        parcels = crew.parcels(indices)
         seeds = torch.randint(2**30, (len(indices),)).tolist()
 
         def ask(index: int) -> tuple[rt.ObjectRef[Any], float]:
             env_seed = crew.seed_of(index) if index in self._must_reset else None
-            arguments = weights, crew.share_of(index, steps), seeds[index], env_seed
+            arguments = parcels[index], crew.share_of(index, steps), seeds[index], env_seed
             return crew.actors[index].sample.remote(*arguments), time.monotonic()
 
         rollouts = []
         for index, request in enumerate([ask(index) for index in indices]):
             while (result := self._collect(index, *request)) is None:
+                (parcels[index],) = crew.parcels([index])
                 request = ask(index)
+            crew.held[index] = parcels[index].stamps
             rollout, self._is_between[index] = result
             rollouts.append((index, rollout))
         self._must_reset, self._is_busy = set(), False

@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 
 import rollick.runtime as rt
 from rollick.envs import EnvFactory
+from rollick.rl.batch import MultiAgentBatch
 from rollick.rl.evaluation import Rollout
+from rollick.rl.evaluation._courier import Parcel, Stamps
 from rollick.rl.evaluation._crew import Crew, Sampler, join, reraise
-from rollick.rl.policy import Policy
+from rollick.rl.policy import Player
 from rollick.runtime.exceptions import RayTaskError
 from rollick.streaming.channels import Channel, ChannelBrokenError, DataReader, DataWriter, Window
 
@@ -28,16 +30,17 @@ class _Streamer(Sampler):
         self._newest: tuple[int, Any] = -1, None
         self._offering, self._streaming = threading.Lock(), threading.Lock()
 
-    def offer(self, version: int, weights: Any) -> None:
+    def offer(self, version: int, parcel: Parcel) -> None:
         with self._offering:  # Calls on different threads may overtake each other.
             if version > self._newest[0]:
-                self._newest = version, weights
+                self._newest = version, parcel
 
     def stream(self, channel: Channel, steps: int, seed: int, *first: Any) -> None:
         self.offer(*first)
         with self._streaming, suppress(ChannelBrokenError), DataWriter([channel]) as writer:
             try:
                 self.prepare()
+                self.take(first[1])
                 self.worker.reset(seed)
                 self._send_for_ever(writer, steps)
             except ChannelBrokenError:
@@ -56,12 +59,12 @@ class _Streamer(Sampler):
         while True:
             # Before sampling, not after: a rollout that had to wait would be that much staler.
             writer.wait_for_credit()
-            version, weights = self._newest
+            version, parcel = self._newest
             if version != used:
-                self.policy.set_weights(weights)
+                self.take(parcel)
             used, began = version, time.monotonic()
             rollout = self.worker.sample(steps)
-            writer.write((rollout, version, time.monotonic() - began))
+            writer.write((rollout, version, self.held, time.monotonic() - began))
 
 
 _REMOTE = rt.remote(max_concurrency=3)(_Streamer)
@@ -87,11 +90,12 @@ class AsyncSampler:
 
     Args:
         make_env: What builds each worker's envs.
-        policy: The policy to follow.
+        policies: The policies to follow, as for a :class:`~rollick.rl.evaluation.RolloutWorker`.
         copies: How many envs each worker has.
         window: How many unread rollouts a worker may have.
         seed: The seed of the first env.
         timeout: As for :class:`~rollick.rl.evaluation.WorkerSet`.
+        teams: Likewise.
 
     Attributes:
         is_between_episodes: Always false.
@@ -102,18 +106,21 @@ class AsyncSampler:
     def __init__(
         self,
         make_env: EnvFactory,
-        policy: Policy,
+        policies: Player | Mapping[str, Player],
         copies: Sequence[int],
         *,
         window: int = 2,
         seed: int = 0,
         timeout: float | None = None,
+        teams: bool = False,
     ) -> None:
-        self._policy, self._window = policy, Window(messages=window, bytes=1 << 62)
-        self._crew = Crew(_REMOTE, make_env, policy, copies, seed, timeout)
+        self._window = Window(messages=window, bytes=1 << 62)
+        self._crew = Crew(_REMOTE, make_env, policies, copies, seed, timeout, teams)
         self._reader = DataReader()
         self._feeds: dict[int, _Feed] = {}
         self._version = self._reads = 0
+        # For each worker, the parcels that it may have taken since its last rollout, by version.
+        self._offered: list[dict[int, Stamps]] = [{} for _ in copies]
 
     def reset(self, seed: int) -> None:
         """Set the seed of workers that have yet to start. Running episodes go on."""
@@ -127,33 +134,29 @@ class AsyncSampler:
         """
         crew = self._crew
         self._version += 1
-        weights = rt.put(self._policy.get_weights())
-        for actor in crew.actors:
-            actor.offer.remote(self._version, weights)
+        for index, parcel in enumerate(crew.parcels(range(len(crew.actors)))):
+            crew.actors[index].offer.remote(self._version, parcel)
+            self._offered[index][self._version] = parcel.stamps
+            self._note_held(index, crew.held[index])
         rollouts, lags, asked = [], [], 0
         wanted = sum(crew.share_of(index, steps) for index in range(len(crew.actors)))
         while asked < wanted:
-            self._connect_new(steps, weights)
+            self._connect_new(steps)
             if received := self._receive():
                 index, rollout, version = received
                 rollouts.append((index, rollout))
                 lags.append(self._version - version)
                 asked += crew.share_of(index, steps)
         joined = join(rollouts, len(crew.actors))
-        # A worker may have given several, and each agent's rows must be together.
-        batches = {
-            name: batch.take(np.argsort(batch["agents"], kind="stable"))
-            for name, batch in joined.batches.items()
-        }
         metrics = {"policy_lag": float(np.mean(lags)), "policy_lag_max": max(lags)}
-        return Rollout(joined.steps, batches, joined.episodes, {**joined.metrics, **metrics})
+        return dataclasses.replace(joined, metrics={**joined.metrics, **metrics})
 
     def close(self) -> None:
         """Close the envs and end the workers."""
         self._reader.close()
         self._crew.close(gently=True)
 
-    def _connect_new(self, steps: int, weights: rt.ObjectRef[Any]) -> None:
+    def _connect_new(self, steps: int) -> None:
         crew = self._crew
         if len(self._feeds) == len(crew.actors):
             return
@@ -161,7 +164,7 @@ class AsyncSampler:
             channel, share = Channel(self._window), crew.share_of(index, steps)
             self._feeds[self._reader.add(channel)] = _Feed(index, heard_on_read=self._reads)
             crew.actors[index].stream.remote(
-                channel, share, crew.seed_of(index), self._version, weights
+                channel, share, crew.seed_of(index), self._version, *crew.parcels([index])
             )
 
     def _receive(self) -> tuple[int, Rollout, int] | None:
@@ -179,12 +182,36 @@ class AsyncSampler:
             reraise(message)
         if (feed := self._feeds.get(self._reader.channel)) is None:
             return None  # The last words of one that has been replaced.
-        rollout, version, seconds = message
+        rollout, version, held, seconds = message
         feed.heard_at, feed.heard_on_read, feed.is_starting = time.monotonic(), self._reads, False
         self._crew.succeeded(feed.worker, seconds)
+        offered = self._offered[feed.worker]
+        self._offered[feed.worker] = {n: stamps for n, stamps in offered.items() if n > version}
+        self._note_held(feed.worker, held)
         # Channels take turns, so one that has been passed over twice has nothing waiting.
         self._drop_overdue(2 * len(self._feeds))
-        return feed.worker, rollout, version
+        return feed.worker, self._without_the_removed(rollout, held), version
+
+    def _note_held(self, index: int, held: Stamps) -> None:
+        """Count on a worker to have only what no parcel on its way would have it drop."""
+        later = self._offered[index].values()
+        self._crew.held[index] = {
+            name: stamp for name, stamp in held.items() if all(name in one for one in later)
+        }
+
+    def _without_the_removed(self, rollout: Rollout, held: Stamps) -> Rollout:
+        """Leave out the policies that have gone since, even if others have taken their ids."""
+        policies = self._crew.policies
+        kept = {
+            name
+            for name in rollout.episodes
+            if name in policies and policies.stamp(name)[0] == held[name][0]
+        }
+        return dataclasses.replace(
+            rollout,
+            batches=MultiAgentBatch({k: one for k, one in rollout.batches.items() if k in kept}),
+            episodes={name: one for name, one in rollout.episodes.items() if name in kept},
+        )
 
     def _drop_overdue(self, reads: int) -> None:
         for channel, feed in list(self._feeds.items()):

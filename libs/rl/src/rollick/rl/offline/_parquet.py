@@ -7,12 +7,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from rollick.rl.checkpoint import DEFAULT_POLICY
 from rollick.rl.offline._arrow import from_arrow, to_arrow
 from rollick.rl.offline._errors import Unreadable, check_inflation, located, too_large
 from rollick.rl.offline._metadata import PARQUET_KEY, decode_descriptions
 from rollick.rl.offline._packed import Unpacker
 from rollick.rl.offline._paths import File
-from rollick.rl.offline._pieces import DEFAULT_POLICY, UNDESCRIBED, Naming, Piece
+from rollick.rl.offline._pieces import UNDESCRIBED, Naming, Piece
 from rollick.rl.offline._records import Records
 
 _READ_WHOLE = 2**20

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rollick.rl.checkpoint import DEFAULT_POLICY
 from rollick.rl.offline._config import InputConfig
 from rollick.rl.offline._errors import Unreadable
 from rollick.rl.offline._reader import Description
 
-DEFAULT_POLICY = "default"
 UNDESCRIBED = Description()
 
 # What files call each column. RLlib's name comes first, and is the one that we write.

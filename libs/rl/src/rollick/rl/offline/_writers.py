@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from rollick.envs import UsageError
 from rollick.rl.batch import SampleBatch
+from rollick.rl.checkpoint import DEFAULT_POLICY
 from rollick.rl.offline._errors import load_format
 from rollick.rl.offline._linking import Linker
-from rollick.rl.offline._pieces import DEFAULT_POLICY, NAMES
+from rollick.rl.offline._pieces import NAMES
 from rollick.rl.offline._reader import Description
 
 Columns = dict[str, NDArray[Any]]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rollick.envs import UsageError
 from rollick.rl.batch import SampleBatch
-from rollick.rl.offline._pieces import DEFAULT_POLICY
+from rollick.rl.checkpoint import DEFAULT_POLICY
 from rollick.rl.offline._reader import Description
 from rollick.rl.offline._writers import JsonWriter, OutputWriter, ParquetWriter
 from rollick.rl.policy import Policy

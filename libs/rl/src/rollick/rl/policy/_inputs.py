@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from numpy.typing import NDArray
 
-from rollick.envs import UsageError
+from rollick.envs import Behavior, UsageError
 from rollick.envs.spaces import MASK_KEY, Layout, pack_masks, split
 from rollick.rl.models import ActionHead, Encoder
 
@@ -75,3 +75,15 @@ def observation_form(space: Space[Any]) -> list[Any]:
         (path, (leaf.shape, leaf.dtype == "uint8") if isinstance(leaf, Box) else leaf)
         for path, leaf in Layout(space).leaves
     ]
+
+
+def check_fits(policy: Any, behavior: Behavior) -> None:
+    """Refuse a policy that is for other spaces than a behaviour's."""
+    observes = observation_form(behavior.observation_space) == observation_form(
+        policy.observation_space
+    )
+    if not observes or behavior.action_space != policy.action_space:
+        raise UsageError(
+            f"it observes {policy.observation_space!s:.200} and acts in {policy.action_space}, but "
+            f"the env has {behavior.observation_space!s:.200} and {behavior.action_space}."
+        )

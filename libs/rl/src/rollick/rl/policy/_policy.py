@@ -14,10 +14,10 @@ from gymnasium.spaces import Space
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rollick.envs import UsageError, did_you_mean
+from rollick.envs import UsageError
 from rollick.envs.spaces import space_from_json, space_to_json, split, without_mask
 from rollick.rl.batch import SampleBatch
-from rollick.rl.capture import Captured
+from rollick.rl.capture import Captured, Kin
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.exploration import ExplorationConfig, make_exploration
 from rollick.rl.models import ActionDistribution, Encoder, HeadConfig, ModelConfig, Network, Recall
@@ -28,9 +28,6 @@ from rollick.rl.policy._inputs import (
     checked_states,
     masks_within,
 )
-
-DEFAULT_POLICY = "default"
-"""The id of the policy in a run that has only one."""
 
 
 @dataclass(slots=True)
@@ -77,7 +74,9 @@ class Policy(Parts):
         model_config: The resolved settings of the network.
         memory_size: The length of the network's memory, or 0 if it has none.
         state_size: That, and the length of what the exploration keeps for each agent.
-        is_masked: Whether it has learned under action masks, so that an export takes them.
+        obs_dtype: The type in which :meth:`act` takes observations.
+        takes_ranks: Whether its exploration differs from env to env.
+        revision: Rises whenever it learns or is given weights.
 
     Example:
         >>> from gymnasium.spaces import Box, Discrete
@@ -85,6 +84,8 @@ class Policy(Parts):
         >>> int(policy.get_action([0.1, 0, 0, 0], mask=[False, False, True]).action)
         2
     """
+
+    _masked: Tensor
 
     def __init__(
         self,
@@ -100,7 +101,7 @@ class Policy(Parts):
     ) -> None:
         super().__init__()
         self.observation_space, self.action_space = without_mask(observation_space), action_space
-        self.is_masked = self.observation_space != observation_space
+        self.register_buffer("_masked", torch.tensor(self.observation_space != observation_space))
         self.model_config = (model or ModelConfig()).resolved(self.observation_space)
         self._options: dict[str, Any] = {
             "head": head or HeadConfig(),
@@ -117,6 +118,8 @@ class Policy(Parts):
         )
         self.memory_size = self.network.trunk.memory_size
         self.state_size = self.memory_size + self.exploration.state_size
+        self.obs_dtype, self.revision = self.encoder.dtype, 0
+        self.takes_ranks = bool(self.exploration.config.per_worker)
         self.device = torch.device(device)
         self.to(self.device).eval()
         self._acting = {
@@ -150,7 +153,7 @@ class Policy(Parts):
 
         Args:
             path: A run folder or a checkpoint file.
-            policy_id: Which policy, where the run has several.
+            policy_id: Which policy, where the run trains several, or for one that is frozen.
             checkpoint: Which of a run folder's checkpoints.
             model: Those keys of ``model`` that could not be saved, or no longer find their code:
                 ``custom``, ``kwargs`` or ``distribution``.
@@ -162,30 +165,48 @@ class Policy(Parts):
                 cannot be found.
         """
         saved = path if isinstance(path, Checkpoint) else Checkpoint.read(path, checkpoint)
-        policies = saved.description["policies"]
-        policy_id = policy_id or DEFAULT_POLICY
-        if policy_id not in policies:
-            raise UsageError(
-                f"There is no policy '{policy_id}'.{did_you_mean(policy_id, policies)}"
-            )
-        described = policies[policy_id]
+        described, weights = saved.policy(policy_id)
+        if "scripted" in described:
+            raise UsageError(f"'{policy_id}' is scripted, so it has no weights to load.")
+        # Building draws initial weights, which must not disturb the caller's random stream.
+        with torch.random.fork_rng([]):
+            policy = cls.from_description(described, model, exploration, device)
+        policy.set_weights(weights)
+        return policy
+
+    @classmethod
+    def from_description(
+        cls,
+        described: Mapping[str, Any],
+        model: Mapping[str, Any] | None = None,
+        exploration: Any = None,
+        device: torch.device | str = "cpu",
+    ) -> "Policy":
+        """Return a new policy of the architecture that :meth:`describe` described.
+
+        The other arguments are those of :meth:`load`.
+        """
         settings = {**described["model"], **(model or {})}
         settings["kwargs"] = described["model"]["kwargs"] | dict(settings["kwargs"])
         explores = described["exploration"] | ({"type": exploration} if exploration else {})
-        # Building draws initial weights, which must not disturb the caller's random stream.
-        with torch.random.fork_rng([]):
-            policy = cls(
-                space_from_json(described["observation_space"]),
-                space_from_json(described["action_space"]),
-                ModelConfig.parse(settings),
-                head=HeadConfig.parse(described["head"]),
-                exploration=ExplorationConfig.parse(explores),
-                normalize_obs=described["normalize_obs"],
-                device=device,
-            )
-        policy.is_masked = described["is_masked"]
-        policy.set_weights(saved.tensors_under(f"{policy_id}/policy."))
-        return policy
+        return cls(
+            space_from_json(described["observation_space"]),
+            space_from_json(described["action_space"]),
+            ModelConfig.parse(settings),
+            head=HeadConfig.parse(described["head"]),
+            exploration=ExplorationConfig.parse(explores),
+            normalize_obs=described["normalize_obs"],
+            device=device,
+        )
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether it has learned under action masks, so that an export takes them."""
+        return bool(self._masked)
+
+    @is_masked.setter
+    def is_masked(self, value: bool) -> None:
+        self._masked.fill_(value)
 
     def get_action(
         self, obs: Any, *, explore: bool = False, state: Any = None, mask: Any = None
@@ -243,7 +264,7 @@ class Policy(Parts):
         arrays = split(obs)
         if state is not None:
             arrays.append(state)
-        if exploration.config.per_worker:
+        if self.takes_ranks:
             arrays.append(np.zeros(len(obs), np.float32) if ranks is None else ranks)
         if mask is not None:
             arrays.append(mask)
@@ -265,7 +286,9 @@ class Policy(Parts):
     def review(self, batch: SampleBatch) -> None:
         """Fold transitions that were learned from into the statistics and the exploration."""
         self.encoder.update(batch["obs"])
-        self.is_masked = self.is_masked or "masks" in batch
+        if "masks" in batch:
+            self._masked.fill_(True)
+        self.revision += 1
         self.exploration.review(len(batch), partial(self.perturbation, batch))
 
     def describe(self) -> dict[str, Any]:
@@ -277,20 +300,19 @@ class Policy(Parts):
             "head": self._options["head"].to_plain(),
             "exploration": self._options["exploration"].to_plain(),
             "normalize_obs": self._options["normalize_obs"],
-            "is_masked": self.is_masked,
         }
 
-    def blank(self) -> Callable[[], "Policy"]:
+    def blank(self) -> Callable[..., "Policy"]:
         """Return a function, which pickles, that builds this architecture on a CPU."""
         arguments = self.observation_space, self.action_space, self.model_config
         return partial(Policy, *arguments, **self._options)
 
-    def copy(self) -> "Policy":
-        """Return an independent policy on the CPU that acts as this one does now."""
+    def copy(self, device: torch.device | str = "cpu") -> "Policy":
+        """Return an independent policy that acts as this one does now."""
         with torch.random.fork_rng([]):
-            twin = self.blank()()
+            twin = self.blank()(device=device)
         twin.load_state_dict(self.state_dict())
-        twin.is_masked = self.is_masked
+        twin.revision = self.revision
         return twin
 
     def get_weights(self) -> dict[str, NDArray[Any]]:
@@ -312,6 +334,7 @@ class Policy(Parts):
                     f"{theirs.get(name, 'missing')} there and {ours.get(name, 'missing')} here."
                 )
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        self.revision += 1
 
     def _decide_checked(self, obs: Any, explore: bool, state: Any, mask: Any) -> ActionInfo:
         rows = checked_observations(obs, self.encoder)
@@ -329,15 +352,25 @@ class Policy(Parts):
         modules: list[nn.Module] = list(self.modules())
         tables: Any = ((one._modules, one._parameters, one._buffers) for one in modules)
         self._tables = [table for table in chain.from_iterable(tables) if table]
-        for captured in self._acting.values():
+        # Only code that we know can be trusted to do the same work in every instance.
+        is_stock = (
+            not self._members
+            and not self.model_config.custom
+            and all(
+                type(one).__module__.startswith(("rollick.rl.", "torch.nn.")) for one in modules
+            )
+        )
+        tensors = [*self.parameters(), *self.buffers()]
+        for manner, captured in self._acting.items():
             captured.forget()
+            captured.kin = Kin((manner, repr(self.describe())), tensors) if is_stock else None
         self._members = list(chain.from_iterable(map(dict.values, self._tables)))
 
     def _act(self, manner: Manner, *tensors: Tensor) -> list[Tensor]:
         count = len(self.encoder.shapes)
         rest = iter(tensors[count:])
         state = next(rest) if self.state_size else None
-        ranks = next(rest) if self.exploration.config.per_worker else None
+        ranks = next(rest) if self.takes_ranks else None
         decided = self.decide(
             tensors[:count], manner, mask=next(rest, None), state=state, ranks=ranks
         )

@@ -80,8 +80,10 @@ class Rewards(nn.Module):
     def __len__(self) -> int:
         return len(self.gammas)
 
-    def clipped(self, batch: SampleBatch) -> SampleBatch:
-        """Return the batch with the env's rewards clipped, if they are to be."""
+    def of_env(self, batch: SampleBatch, *, with_groups: bool = True) -> SampleBatch:
+        """Return the batch with the env's rewards as learned: with any group's, and clipped."""
+        if with_groups and "group_rewards" in batch:
+            batch = batch.replace(rewards=batch["rewards"] + batch["group_rewards"])
         if self._clip is None:
             return batch
         return batch.replace(rewards=batch["rewards"].clip(-self._clip, self._clip))

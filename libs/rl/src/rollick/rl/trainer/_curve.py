@@ -67,6 +67,13 @@ def draw_curve(rows: Sequence[Mapping[str, float]], title: str) -> bytes:
     return draw_lines(lines, f"Return of {title}", "steps")
 
 
+def draw_ratings(rows: Sequence[Mapping[str, float]], title: str) -> bytes | None:
+    """Return a PNG of each learner's Elo against steps, if the run has any."""
+    names = dict.fromkeys(name for row in rows for name in row if name.split("/")[-1] == "elo")
+    lines = [Line(name.rpartition("/")[0] or "learner", [series_of(rows, name)]) for name in names]
+    return draw_lines(lines, f"Elo of {title}", "steps") if lines else None
+
+
 def draw_lines(lines: Sequence[Line], title: str, x_label: str) -> bytes:
     """Return a PNG of each line's mean, in a band from its lowest seed to its highest."""
     points = np.concatenate([one for line in lines for one in line.seeds])

@@ -1,19 +1,23 @@
 """Evaluation during training."""
 
+from typing import Any
+
+import numpy as np
+
 from rollick.envs import EnvFactory
 from rollick.rl._seeding import seed_globals
 from rollick.rl.algorithms import Config
-from rollick.rl.evaluation import copies_for, evaluate
-from rollick.rl.policy import Policy
+from rollick.rl.evaluation import Episodes, copies_for, evaluate, play_match
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._progress import Progress
+from rollick.rl.trainer._roster import Roster
 
 _LEAST_STEPS_BETWEEN = 10_000
 _STEPS_TRAINED_PER_STEP_EVALUATED = 20
 
 
 class Evaluator:
-    """Scores a policy on envs of its own, from the same seed each time so that scores compare."""
+    """Scores the learners on envs of its own, always from the same seed so that scores compare."""
 
     def __init__(self, config: Config, make_env: EnvFactory, seed: int) -> None:
         self._config, self._seed = config, seed
@@ -26,13 +30,25 @@ class Evaluator:
         wait = _STEPS_TRAINED_PER_STEP_EVALUATED * progress.evaluation_steps
         return progress.steps - progress.evaluated_at >= max(wait, _LEAST_STEPS_BETWEEN)
 
-    def run(self, policy: Policy, progress: Progress) -> Metrics:
+    def run(self, roster: Roster, progress: Progress) -> Metrics:
         """Evaluate, and note that in ``progress``."""
         config = self._config
-        seed_globals(self._seed, policy.device)
-        played = evaluate(
-            policy, self.env, config.eval_episodes, seed=self._seed, max_steps=config.eval_max_steps
-        )
+        seed_globals(self._seed, roster.device)
+        options: dict[str, Any] = {"seed": self._seed, "max_steps": config.eval_max_steps}
+        rates = {}
+        if (league := config.self_play) is None:
+            played = evaluate(roster.policies, self.env, config.eval_episodes, **options)
+        else:
+            # Against itself, a learner would score the same however good it was.
+            options |= {"teams": league.teams, "outcome": league.outcome}
+            seats = play_match(roster.player_of, None, self.env, config.eval_episodes, **options)
+            played = Episodes.concat([one.episodes for one in seats.values()])
+            counts = np.sum([(one.wins, one.draws, one.losses) for one in seats.values()], axis=0)
+            wins, _, losses = (counts / counts.sum()).tolist()
+            rates = {"eval/win_rate": wins, "eval/loss_rate": losses}
+        if not len(played):
+            progress.evaluated_at = progress.steps
+            return {}
         # A step costs more in a narrow batch, so count it as the training steps that it displaced.
         widths = max(config.num_envs / self.env.num_envs, 1)
         progress.evaluation_steps = round(played.lengths.sum() * widths)
@@ -40,5 +56,6 @@ class Evaluator:
         return {
             "eval/return_mean": progress.eval_return,
             "eval/length_mean": float(played.lengths.mean()),
+            **rates,
             **{f"eval/info/{name}": mean for name, mean in played.stat_means().items()},
         }

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rollick.envs import BatchEnv
-from rollick.rl.batch import SampleBatch
-from rollick.rl.evaluation import Episodes, Rollout
+from rollick.rl.batch import MultiAgentBatch, SampleBatch
+from rollick.rl.evaluation import Rollout
+from rollick.rl.policy import PolicyMap
 
 
 class Idle:
@@ -12,16 +12,13 @@ class Idle:
 
     is_between_episodes = True
 
-    def __init__(self, env: BatchEnv) -> None:
-        self._names = list(env.behaviors)
+    def __init__(self, policies: PolicyMap) -> None:
+        self._policies = policies
 
     def reset(self, seed: int | None = None) -> None:
         """Do nothing."""
 
     def sample(self, steps: int) -> Rollout:
         """Return so many empty rows, and no episodes."""
-        batch, none = SampleBatch(t=np.arange(steps)), np.zeros(0, np.int64)
-        episodes = Episodes(none, np.zeros(0), none)
-        return Rollout(
-            steps, dict.fromkeys(self._names, batch), dict.fromkeys(self._names, episodes)
-        )
+        batches = dict.fromkeys(self._policies.trainable or (), SampleBatch(t=np.arange(steps)))
+        return Rollout(steps, MultiAgentBatch(batches), {})

@@ -8,12 +8,12 @@ from os import PathLike
 
 from rollick.envs import UsageError
 from rollick.rl.algorithms import Config
-from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.evaluation import Episodes
 from rollick.rl.execution import ReplayBuffer
 from rollick.rl.trainer._history import History, Metrics
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._run_folder import RunFolder
+from rollick.rl.trainer._saved import Saved
 
 _SECONDS_PER_CHECKPOINT = 10
 _SECONDS_PER_CURVE = 60
@@ -43,14 +43,16 @@ class Record:
         config: Config,
         title: str,
         progress: Progress,
-        snapshot: Callable[[], Checkpoint],
+        snapshot: Callable[[], Saved],
         buffers: Callable[[], Mapping[str, ReplayBuffer]],
         folder: RunFolder | None,
     ) -> None:
         self.history = History(folder.read_metrics(progress.steps) if folder else [])
         self.best = folder.read_best() if folder else None
         settings = config.to_plain()
-        if self.best and any(self.best.description["config"][k] != settings[k] for k in _EXAM):
+        if self.best and any(
+            self.best.checkpoint.description["config"][k] != settings[k] for k in _EXAM
+        ):
             self.best = None  # Its score does not compare with those to come.
         self._config, self._title, self._progress = config, title, progress
         self._snapshot, self._buffers, self._own = snapshot, buffers, folder
@@ -97,9 +99,9 @@ class Record:
 
     def keep_as_best(self) -> None:
         """Make the run as it stands the best checkpoint."""
-        self.best = self._snapshot()
+        self.best = self._snapshot().kept()
         if self._active is not None:
-            self.best.write(Checkpoint.locate(self._active.path, "best"))
+            self._active.write_best(self.best)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write everything to a folder that is free, or that this run has written to before."""
@@ -118,7 +120,7 @@ class Record:
             self._folders[folder.path] = folder
             folder.write_latest(self._snapshot(), self._buffers())
             if self.best is not None:
-                self.best.write(Checkpoint.locate(folder.path, "best"))
+                folder.write_best(self.best)
             self._draw(folder)
 
     def _checkpoint(self, folder: RunFolder) -> None:

@@ -36,7 +36,7 @@ class ReplayFiles:
             return checkpoint
         self._folder.mkdir(parents=True, exist_ok=True)
         self._cuts = {name: self._extend(name, buffer) for name, buffer in buffers.items()}
-        priorities = {f"{name}:priorities": one.get_priorities() for name, one in buffers.items()}
+        priorities = {f"{name}/priorities/": one.get_priorities() for name, one in buffers.items()}
         description = checkpoint.description | {"replay": self._cuts}
         return Checkpoint(description, checkpoint.tensors | priorities)
 
@@ -58,7 +58,7 @@ class ReplayFiles:
                     "empty one, set save_replay=false."
                 )
             buffer.restore(start, Checkpoint.read(file).tensors)
-        buffer.set_priorities(checkpoint.tensors[f"{name}:priorities"])
+        buffer.set_priorities(checkpoint.tensors[f"{name}/priorities/"])
         self._cuts[name] = cuts
 
     def _extend(self, name: str, buffer: ReplayBuffer) -> list[int]:

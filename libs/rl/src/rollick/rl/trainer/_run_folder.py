@@ -12,11 +12,12 @@ from filelock import FileLock, Timeout
 from rollick.envs import UsageError
 from rollick.rl._files import make_folder, replace_file
 from rollick.rl.algorithms import Config
-from rollick.rl.checkpoint import Checkpoint
+from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.execution import ReplayBuffer
-from rollick.rl.trainer._curve import draw_curve
+from rollick.rl.trainer._curve import draw_curve, draw_ratings
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._replay_files import ReplayFiles
+from rollick.rl.trainer._saved import Saved
 from rollick.rl.trainer._tensorboard import EventFile
 from rollick.rl.trainer._yaml import read_yaml, to_yaml
 
@@ -39,6 +40,8 @@ class RunFolder:
         self._known: str | None = None
         # How many rows TensorBoard's files hold.
         self._logged = 0
+        # The checksums of the files that each checkpoint here needs.
+        self._listed: dict[str, list[str]] = {}
         self._events: EventFile | None = None
 
     def is_free(self) -> bool:
@@ -82,12 +85,16 @@ class RunFolder:
             self._logged = len(rows)
             yield
 
-    def write_latest(self, checkpoint: Checkpoint, buffers: Mapping[str, ReplayBuffer]) -> None:
+    def write_latest(self, saved: Saved, buffers: Mapping[str, ReplayBuffer]) -> None:
         """Replace the latest checkpoint, and save each policy's replay buffer with it."""
-        checkpoint = self.replay_files.write(checkpoint, buffers)
-        checkpoint.write(Checkpoint.locate(self.path))
+        checkpoint = self.replay_files.write(saved.checkpoint, buffers)
+        self._write(Saved(checkpoint, saved.files), "latest")
         self._known = checkpoint.checksum
         self.replay_files.tidy()
+
+    def write_best(self, saved: Saved) -> None:
+        """Replace the best checkpoint."""
+        self._write(saved, "best")
 
     def log(self, row: Metrics) -> None:
         """Append a row of metrics."""
@@ -124,17 +131,38 @@ class RunFolder:
             )
         checkpoint = Checkpoint.read(self.path)
         self._known = checkpoint.checksum
+        self._listed["latest"] = checkpoint.description["files"]
         edited = read_yaml(self._config_file) if self._config_file.exists() else {}
         return checkpoint, checkpoint.description["config"] | edited
 
-    def read_best(self) -> Checkpoint | None:
+    def read_best(self) -> Saved | None:
         """Return the best checkpoint, if there is one."""
         file = Checkpoint.locate(self.path, "best")
-        return Checkpoint.read(file) if file.exists() else None
+        if not file.exists():
+            return None
+        best = Checkpoint.read(file)
+        self._listed["best"] = best.description["files"]
+        return Saved(best, {name: best.beside(name) for name in self._listed["best"]})
 
     def draw(self, rows: Sequence[Metrics], title: str) -> None:
         """Replace the learning curve."""
         replace_file(self._curve_file, draw_curve(rows, title))
+        if (ratings := draw_ratings(rows, title)) is not None:
+            replace_file(self.path / "ratings.png", ratings)
+
+    def _write(self, saved: Saved, which: Which) -> None:
+        """Write a checkpoint after the files that it lists, and remove those that none does."""
+        file = Checkpoint.locate(self.path, which)
+        beside = file.with_name("policies")
+        for checksum, source in saved.files.items():
+            if not (target := beside / f"{checksum}.safetensors").exists():
+                beside.mkdir(parents=True, exist_ok=True)
+                replace_file(target, source.read_bytes())
+        saved.checkpoint.write(file)
+        self._listed[which] = list(saved.files)
+        listed = {checksum for some in self._listed.values() for checksum in some}
+        for stale in [one for one in beside.glob("*.safetensors") if one.stem not in listed]:
+            stale.unlink()
 
     def _obstacle(self) -> Path | None:
         if self.path.is_file():

@@ -9,12 +9,12 @@ from rollick.envs import BatchEnv, EnvFactory, UsageError
 from rollick.rl.algorithms import Config
 from rollick.rl.evaluation import RolloutWorker, WorkerSet
 from rollick.rl.execution import AsyncSampler
-from rollick.rl.policy import Policy
+from rollick.rl.policy import PolicyMap
 from rollick.rl.trainer._idle import Idle
 from rollick.runtime.process import count_cpus
 
 # Packages whose envs draw only from their own `np_random`. No trial could prove that of others.
-_SELF_CONTAINED = ("gymnasium.envs.", "ale_py.")
+_SELF_CONTAINED = ("gymnasium.envs.", "ale_py.", "pettingzoo.", "pettingzoo:", "mpe2.", "mpe2:")
 
 
 class Sampling:
@@ -50,14 +50,20 @@ class Sampling:
                 "parameter."
             )
 
-    def start(self, policy: Policy) -> RolloutWorker | WorkerSet | AsyncSampler | Idle:
-        """Return what samples with this policy."""
+    def start(
+        self, policies: PolicyMap, *, teams: bool
+    ) -> RolloutWorker | WorkerSet | AsyncSampler | Idle:
+        """Return what samples with these policies."""
         if self._config.is_offline:
-            return Idle(self.env)
+            return Idle(policies)
         if not self._copies:
-            return RolloutWorker(self.env, policy)
-        config, arguments = self._config, (self._make_env, policy, self._copies)
-        options: dict[str, Any] = {"seed": self._seed, "timeout": config.worker_timeout}
+            return RolloutWorker(self.env, policies, teams=teams)
+        config, arguments = self._config, (self._make_env, policies, self._copies)
+        options: dict[str, Any] = {
+            "seed": self._seed,
+            "timeout": config.worker_timeout,
+            "teams": teams,
+        }
         if config.asynchronous:
             streaming = AsyncSampler(*arguments, window=config.rollouts_ahead, **options)
             return self._closer.enter_context(closing(streaming))
@@ -74,7 +80,8 @@ class Sampling:
 
 def _is_self_contained(config: Config) -> bool:
     """Tell whether an env is known to share nothing, not even a generator, with its program."""
-    spec = gymnasium.registry.get(str(config.env).rpartition(":")[2])
-    is_known = spec is not None and str(spec.entry_point).startswith(_SELF_CONTAINED)
+    name = str(config.env)
+    spec = gymnasium.registry.get(name.rpartition(":")[2])
+    is_known = (name if spec is None else str(spec.entry_point)).startswith(_SELF_CONTAINED)
     is_plain = all(isinstance(one, str | int | float | None) for one in config.env_kwargs.values())
     return is_known and is_plain and all(str(one.name).isidentifier() for one in config.wrappers)

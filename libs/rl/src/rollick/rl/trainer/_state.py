@@ -1,36 +1,62 @@
-"""From a learning algorithm to a checkpoint, and back."""
+"""From a run's policies to a checkpoint, and back.
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+Learners that are in memory lie in the checkpoint itself. Every other policy lies in a file beside
+it, named by its checksum, which is written once however many checkpoints list it.
+"""
+
+import shutil
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import torch
-
-from rollick.envs import UsageError
-from rollick.envs.spaces import space_from_json
-from rollick.rl.algorithms import Algorithm, Config
+from rollick.envs import Behavior
+from rollick.rl._settings import plain_settings
+from rollick.rl.algorithms import Config
 from rollick.rl.checkpoint import Checkpoint
-from rollick.rl.policy import DEFAULT_POLICY, Policy
-from rollick.rl.policy._inputs import observation_form
+from rollick.rl.policy import AgentMapping, PolicyMap
+from rollick.rl.policy._mapping import read_mapping, save_mapping
+from rollick.rl.trainer import _weights
+from rollick.rl.trainer._casting import roles
+from rollick.rl.trainer._load_config import merge_settings
+from rollick.rl.trainer._members import Member, config_of, rebuilt
 from rollick.rl.trainer._progress import Progress
+from rollick.rl.trainer._roster import Roster
+from rollick.rl.trainer._saved import Saved
 
-_PREFIX = f"{DEFAULT_POLICY}/"
-_EXPLORES = "exploration."
-
-# Keys of `model` that may change under a policy's weights. Code may have moved, for one.
-_FREE = ("custom", "distribution", "init", "initial_std", "kwargs", "sequence_length", "shared")
+_SAVED = ("behavior", "is_own", "is_declared", "round_size")
 
 
-def snapshot(config: Config, progress: Progress, algorithm: Algorithm) -> Checkpoint:
+def snapshot(roster: Roster, progress: Progress, **more: Any) -> Saved:
     """Return a copy of all that a run needs to go on."""
+    policies, members, files, tensors = {}, {}, {}, {}
+
+    def listed(file: Path) -> str:
+        files[checksum := file.stem.rpartition("-")[2]] = file
+        return checksum
+
+    for policy_id, member in roster.members.items():
+        members[policy_id] = {key: getattr(member, key) for key in _SAVED}
+        members[policy_id]["settings"] = plain_settings(member.settings)
+        if (algorithm := roster.algorithms.get(policy_id)) is not None:
+            policies[policy_id] = algorithm.policy.describe()
+            members[policy_id]["algo"] = algorithm.config.to_plain()["algo"]
+            for name, tensor in algorithm.state_dict().items():
+                tensors[f"{policy_id}/{name}"] = tensor.numpy(force=True).copy()
+        else:
+            policies[policy_id] = {"file": listed(roster.policies.file_of(policy_id))}
+            members[policy_id]["state"] = member.state and listed(member.state)
     description = {
-        "config": config.to_plain(),
+        "config": roster.config.to_plain(),
         "progress": asdict(progress),
-        "policies": {DEFAULT_POLICY: algorithm.policy.describe()},
+        "gradient_steps": roster.gradient_steps,
+        "policies": policies,
+        "members": members,
+        "mapping": save_mapping(roster.mapping),
+        "trainable": roster.trainable,
+        "files": sorted(files),
     }
-    state = algorithm.state_dict().items()
-    return Checkpoint(description, {_PREFIX + k: one.numpy(force=True).copy() for k, one in state})
+    return Saved(Checkpoint(description | more, tensors), files)
 
 
 def progress_of(checkpoint: Checkpoint) -> Progress:
@@ -38,64 +64,103 @@ def progress_of(checkpoint: Checkpoint) -> Progress:
     return Progress(**checkpoint.description["progress"])
 
 
-def restore_policy(policy: Policy, checkpoint: Checkpoint) -> None:
-    """Give a policy a checkpoint's weights, provided that they mean the same to it."""
-    saved = checkpoint.description["policies"][DEFAULT_POLICY]
-    theirs, ours = _meaning(saved), _meaning(policy.describe())
-    for key, now in ours.items():
-        if (then := theirs[key]) != now:
-            raise UsageError(f"The saved policy does not fit: {key} was {then}, and is now {now}.")
-    weights = checkpoint.tensors_under(f"{_PREFIX}policy.")
-    if saved["exploration"]["type"] != policy.describe()["exploration"]["type"]:
-        own = {
-            name: one for name, one in policy.get_weights().items() if name.startswith(_EXPLORES)
-        }
-        weights = {
-            name: one for name, one in weights.items() if not name.startswith(_EXPLORES)
-        } | own
-    policy.set_weights(weights)
-    policy.is_masked = saved["is_masked"]
+def restore(roster: Roster, checkpoint: Checkpoint) -> None:
+    """Bring an empty roster to where a checkpoint left it. Changes to the config then count."""
+    saved, config = checkpoint.description, roster.config
+    roster.gradient_steps = saved["gradient_steps"]
+    for policy_id, kept in saved["members"].items():
+        settings = _settings_now(checkpoint, config, policy_id)
+        member = roster.members[policy_id] = Member(
+            settings=settings, **{k: kept[k] for k in _SAVED}
+        )
+        if "file" in saved["policies"][policy_id]:
+            _list_file(roster.policies, checkpoint, config, policy_id)
+            if kept["state"]:
+                birth, _ = roster.policies.stamp(policy_id)
+                member.state = roster.policies.folder / f"{birth}-state-{kept['state']}.safetensors"
+                shutil.copyfile(checkpoint.beside(kept["state"]), member.state)
+        else:
+            _restore_learner(roster, checkpoint, policy_id)
+
+    mapping, trainable = _mapping_now(checkpoint, config), list(saved["trainable"])
+    for policy_id in config.policies:
+        if policy_id not in saved["config"]["policies"] and policy_id not in roster.members:
+            roster.declare(
+                policy_id, roles(mapping, roster.behaviors, [*roster.members, policy_id])
+            )
+            trainable += [policy_id] * roster.members[policy_id].is_own
+    if config.trainable is not None and list(config.trainable) != saved["config"]["trainable"]:
+        trainable = list(config.trainable)
+    roster.arrange(mapping, trainable)
 
 
-def restore_critics(algorithm: Algorithm, checkpoint: Checkpoint) -> None:
-    """Give an algorithm what another of its kind has learned, but not its counters or optimiser."""
-    if checkpoint.description["config"]["algo"] != algorithm.config.to_plain()["algo"]:
-        return
-    saved = checkpoint.tensors_under(_PREFIX)
-    for name, tensor in algorithm.state_dict().items():
-        is_learned = name != "steps" and "optimizer." not in name and not name.startswith("policy.")
-        if is_learned and name in saved and saved[name].shape == tensor.shape:
-            tensor.copy_(torch.tensor(saved[name]))
+def load_policies(checkpoint: Checkpoint, config: Config) -> PolicyMap:
+    """Return all of a run's policies, with its mapping and its trainable set, to play with.
+
+    Args:
+        checkpoint: One of the run's checkpoints.
+        config: Its config, with any code that a checkpoint cannot hold given again.
+    """
+    saved = checkpoint.description
+    policies = PolicyMap({}, _mapping_now(checkpoint, config), capacity=config.max_loaded_policies)
+    policies.trainable = saved["trainable"]
+    for policy_id, described in saved["policies"].items():
+        if "file" in described:
+            _list_file(policies, checkpoint, config, policy_id)
+        else:
+            settings = _settings_now(checkpoint, config, policy_id)
+            own = config_of(config, policy_id, settings)
+            policy = rebuilt(described, own, settings, is_own=saved["members"][policy_id]["is_own"])
+            policy.set_weights(checkpoint.policy(policy_id)[1])
+            policies.add(policy_id, policy)
+    return policies
 
 
-def restore(algorithm: Algorithm, checkpoint: Checkpoint) -> None:
-    """Bring an algorithm, its policy included, to where a checkpoint left it."""
-    restore_policy(algorithm.policy, checkpoint)
-    saved = checkpoint.tensors_under(_PREFIX).items()
-    state = {name: torch.tensor(one) for name, one in saved if not name.startswith("policy.")}
-    try:
-        algorithm.load_state_dict(state | algorithm.policy.state_dict(prefix="policy."))
-    except RuntimeError as error:
-        raise UsageError(f"The checkpoint does not fit this run. {error}") from None
+def _restore_learner(roster: Roster, checkpoint: Checkpoint, policy_id: str) -> None:
+    member, described = roster.members[policy_id], checkpoint.description["policies"][policy_id]
+    config = config_of(roster.config, policy_id, member.settings)
+    with roster.seeded(policy_id):
+        policy: Any = None
+        if not member.is_own or member.behavior not in roster.behaviors:
+            policy = rebuilt(described, config, member.settings, is_own=member.is_own)
+        if member.is_own:
+            # The env's own spaces, so that a different env is noticed, unless it has yet to say.
+            spaces = roster.behaviors.get(member.behavior) or Behavior(
+                policy.observation_space, policy.action_space
+            )
+            policy = config.make_policy(spaces, roster.device)
+        else:
+            policy = policy.copy(roster.device)
+    _weights.restore_policy(policy, checkpoint, policy_id)
+    roster.policies.add(policy_id, policy)
+    tensors = checkpoint.tensors_under(f"{policy_id}/")
+    _weights.restore_own_state(roster.algorithm(policy_id), tensors)
 
 
-def _meaning(described: Mapping[str, Any]) -> dict[str, Any]:
-    """Return all in a policy's description that decides what its weights mean."""
-    return {
-        "the observation's form": observation_form(space_from_json(described["observation_space"])),
-        **{key: described[key] for key in ("action_space", "head", "normalize_obs")},
-        **{f"model.{key}": one for key, one in described["model"].items() if key not in _FREE},
-    }
+def _list_file(policies: PolicyMap, checkpoint: Checkpoint, config: Config, policy_id: str) -> None:
+    file = checkpoint.beside(checkpoint.description["policies"][policy_id]["file"])
+    settings = _settings_now(checkpoint, config, policy_id)
+    described, _ = Checkpoint.read(file).policy()
+    is_own = checkpoint.description["members"][policy_id]["is_own"]
+    make = partial(
+        rebuilt, described, config_of(config, policy_id, settings), settings, is_own=is_own
+    )
+    policies.add_file(policy_id, make, file)
 
 
-@contextmanager
-def all_or_nothing(algorithm: Algorithm) -> Iterator[None]:
-    """Undo every change to weights, statistics and optimiser state if the block raises."""
-    tensors = [one.detach() for one in (*algorithm.parameters(), *algorithm.buffers())]
-    backups = [tensor.clone() for tensor in tensors]
-    try:
-        yield
-    except BaseException:
-        for tensor, backup in zip(tensors, backups, strict=True):
-            tensor.copy_(backup)
-        raise
+def _settings_now(checkpoint: Checkpoint, config: Config, policy_id: str) -> dict[str, Any]:
+    saved = checkpoint.description
+    kept, given = saved["members"][policy_id], config.policies.get(policy_id, {})
+    is_given_anew = plain_settings(given) != saved["config"]["policies"].get(policy_id)
+    return merge_settings(kept["settings"], given if kept["is_declared"] or is_given_anew else {})
+
+
+def _mapping_now(checkpoint: Checkpoint, config: Config) -> AgentMapping:
+    """Return the mapping that the run had come to, unless the config's is new or is that one."""
+    saved, given = checkpoint.description, config.mapping
+    is_new = config.to_plain()["mapping"] != saved["config"]["mapping"]
+    return (
+        given
+        if is_new or save_mapping(given) == saved["mapping"]
+        else read_mapping(saved["mapping"])
+    )

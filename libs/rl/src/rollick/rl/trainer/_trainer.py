@@ -2,33 +2,38 @@
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from os import PathLike
+from types import MappingProxyType
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import torch
 
-from rollick.envs import Behavior, UsageError
+from rollick.envs import UsageError
 from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
-from rollick.rl.algorithms import Algorithm, Config, find_algorithm
-from rollick.rl.checkpoint import Checkpoint
-from rollick.rl.evaluation import Episodes, sole_behavior
+from rollick.rl.algorithms import Algorithm
+from rollick.rl.evaluation import Episodes
 from rollick.rl.execution import ReplayBuffer
 from rollick.rl.offline.recording import Recorder
-from rollick.rl.policy import DEFAULT_POLICY
+from rollick.rl.policy import AgentMapping, Player, Policy
+from rollick.rl.policy._mapping import read_mapping
 from rollick.rl.trainer import _state
-from rollick.rl.trainer._devices import choose_device, is_present
+from rollick.rl.trainer._devices import is_present
 from rollick.rl.trainer._evaluator import Evaluator
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._interrupts import Interrupted, Interrupts
+from rollick.rl.trainer._league import League
 from rollick.rl.trainer._load_config import ConfigSource, load_config
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._record import Record
+from rollick.rl.trainer._resolve import resolve_config
+from rollick.rl.trainer._roster import Roster
 from rollick.rl.trainer._run_folder import RunFolder
 from rollick.rl.trainer._sampling import Sampling
+from rollick.rl.trainer._saved import Saved
 
 Callback: TypeAlias = Callable[["Trainer", Mapping[str, float]], object]
 """Called after each iteration with the trainer and its metrics. See :meth:`Trainer.stop`."""
@@ -75,8 +80,6 @@ class Trainer:
 
     Attributes:
         config: The resolved config.
-        policy: The policy being trained.
-        algorithm: What trains it.
         callbacks: The callbacks, which may be changed at any time.
         target_steps: The step count at which the current or last :meth:`train` stops.
 
@@ -118,16 +121,20 @@ class Trainer:
             make_env = config.env_factory()
             sampling = Sampling(config, make_env, self._env_seed(), envs)
             self._env = sampling.env
-            self._behavior, behavior = sole_behavior(self._env)
-            self._device = choose_device(config, behavior)
-            self.config = self._resolved(config, behavior, sampling.num_envs)
-            with keeping_globals(self._device):
-                self.algorithm = self._build(behavior, checkpoint)
-            self.policy = self.algorithm.policy
+            self.config = resolve_config(config, sampling, self._seed)
+            self._roster = roster = Roster(self.config, self._env.behaviors)
+            self._device = roster.device
             if folder and checkpoint:
+                _state.restore(roster, checkpoint)
                 for name, buffer in self._buffers().items():
                     folder.replay_files.read(checkpoint, name, buffer)
-            self._worker = sampling.start(self.policy)
+            else:
+                roster.populate()
+            self._league = None
+            if config.self_play is not None:
+                standings = checkpoint and checkpoint.description["league"]
+                self._league = League(config.self_play, roster, standings)
+            self._worker = sampling.start(roster.policies, teams=roster.fix_logging())
             self._evaluator = None
             if config.eval_every != 0 and config.env is not None:
                 seed = derive_seed(self._seed, Stream.EVALUATION)
@@ -148,16 +155,41 @@ class Trainer:
         return cls(settings.pop("env", {}), out=run, resume=True, **settings)
 
     @property
+    def policy(self) -> Policy:
+        """The policy being trained or, if several are, the first."""
+        return self.algorithm.policy
+
+    @property
+    def algorithm(self) -> Algorithm:
+        """What trains :attr:`policy`."""
+        return self._roster.algorithm(self._roster.main_id)
+
+    @property
+    def policies(self) -> Mapping[str, Player]:
+        """Every policy, by id. Change one's weights with its ``set_weights``."""
+        return MappingProxyType(self._roster.policies)
+
+    @property
+    def trainable(self) -> tuple[str, ...]:
+        """The ids of the policies that learn."""
+        return tuple(self._roster.trainable)
+
+    @property
+    def ratings(self) -> Mapping[str, float]:
+        """In self-play, the Elo of each learner and snapshot."""
+        return dict(self._league.standings.ratings) if self._league else {}
+
+    @property
     def result(self) -> TrainResult:
         """Where the run stands now."""
         progress, best = self._progress, self._record.best
         return TrainResult(
             steps=progress.steps,
-            gradient_steps=self.algorithm.gradient_steps,
+            gradient_steps=self._roster.gradient_steps,
             episodes=progress.episodes,
             seconds=progress.seconds,
             return_mean=progress.return_mean,
-            best_eval_return=_state.progress_of(best).eval_return if best else None,
+            best_eval_return=_state.progress_of(best.checkpoint).eval_return if best else None,
             reason=self._reason,
         )
 
@@ -200,6 +232,65 @@ class Trainer:
             self._reason = "interrupted" if interrupts.received else self._reason
         return self.result
 
+    def add_policy(
+        self,
+        policy_id: str,
+        policy: Player | None = None,
+        *,
+        mapping: AgentMapping | str | None = None,
+        trainable: Collection[str] | None = None,
+        **settings: Any,
+    ) -> Player:
+        """Add a policy, between calls of :meth:`train` or from a callback, and return it.
+
+        Workers and evaluation have it before it acts. Running episodes keep their policies.
+
+        Args:
+            policy_id: Its id.
+            policy: One to copy, or a scripted one. By default it is built from the settings.
+            mapping: A new mapping from agents to policies. By default, the current one stays.
+            trainable: The ids that learn from now on. By default those that do, and this one if it
+                is built anew.
+            **settings: What the ``policies`` key takes: config keys of its own, ``behavior``,
+                ``frozen`` or ``scripted``.
+
+        Raises:
+            rollick.envs.UsageError: If the id is taken, or the mapping or ``trainable`` names no
+                policy. Nothing is changed.
+        """
+        self._check_suits_the_league(mapping)
+        self._roster.add(policy_id, policy, settings, mapping, trainable)
+        return self._roster.policies[policy_id]
+
+    def remove_policy(
+        self,
+        policy_id: str,
+        *,
+        mapping: AgentMapping | str | None = None,
+        trainable: Collection[str] | None = None,
+    ) -> None:
+        """Remove a policy. It finishes its running episodes, which nobody learns from.
+
+        The other arguments are those of :meth:`add_policy`.
+
+        Raises:
+            rollick.envs.UsageError: If there is no such policy, or the mapping still needs it.
+                Nothing is changed.
+        """
+        self._check_suits_the_league(mapping)
+        self._roster.remove(policy_id, mapping, trainable)
+
+    def remap(
+        self, mapping: AgentMapping | str | None = None, *, trainable: Collection[str] | None = None
+    ) -> None:
+        """Change who plays whom in new episodes, or who learns, as :meth:`add_policy` can."""
+        self._check_suits_the_league(mapping)
+        roster = self._roster
+        roster.arrange(
+            roster.mapping if mapping is None else read_mapping(mapping),
+            roster.trainable if trainable is None else trainable,
+        )
+
     def stop(self) -> None:
         """Ask :meth:`train` to return after the current iteration. Callbacks call this."""
         self._reason = self._reason or "stopped"
@@ -223,38 +314,13 @@ class Trainer:
     def __exit__(self, *exception: Any) -> None:
         self._envs.__exit__(*exception)
 
-    def _resolved(self, config: Config, behavior: Behavior, num_envs: int) -> Config:
-        """Fill in what was left to the env or to this machine, so that a resumed run keeps it."""
-        clip = config.rewards.clip or self._env.reward_clip
-        return config.with_time_limit(self._env.max_episode_steps).model_copy(
-            update={
-                "seed": self._seed,
-                "num_envs": num_envs,
-                "device": str(self._device),
-                "model": config.model.resolved(behavior.observation_space, **config.model_defaults),
-                "rewards": config.rewards.model_copy(update={"clip": clip}),
-            }
-        )
-
-    def _build(self, behavior: Behavior, checkpoint: Checkpoint | None) -> Algorithm:
-        config = self.config
-        # Again, so that the first weights do not depend on what building the envs drew.
-        seed_globals(derive_seed(self._seed, Stream.WEIGHTS), self._device)
-        policy = config.make_policy(behavior, self._device)
-        source = Checkpoint.read(config.init_from) if config.init_from and not checkpoint else None
-        if source is not None:
-            _state.restore_policy(policy, source)
-        algorithm = find_algorithm(config.algo)(config, policy)
-        if source is not None:
-            _state.restore_critics(algorithm, source)
-        if checkpoint is not None:
-            _state.restore(algorithm, checkpoint)
-        return algorithm
+    def _check_suits_the_league(self, mapping: Any) -> None:
+        if self._league and mapping is not None and not isinstance(mapping, Mapping):
+            raise UsageError("Self-play chooses the opponents, so the mapping must be a table.")
 
     def _iterate(self, interrupts: Interrupts, goal: float | None) -> None:
         progress, began = self._progress, time.perf_counter()
-        with _state.all_or_nothing(self.algorithm), interrupts.allowed():
-            steps, episodes, learned = self._collect_and_learn()
+        steps, episodes, learned = self._collect_and_learn(interrupts)
         self._episodes_go_on = True
         seconds = time.perf_counter() - began
         progress.advance(steps, seconds, episodes)
@@ -265,7 +331,7 @@ class Trainer:
 
         metrics = {
             "steps": progress.steps,
-            "gradient_steps": self.algorithm.gradient_steps,
+            "gradient_steps": self._roster.gradient_steps,
             "episodes": progress.episodes,
             "seconds": progress.seconds,
             "steps_per_second": steps / seconds,
@@ -281,25 +347,35 @@ class Trainer:
         if self._reason == "stopped" and (scores := self._evaluate_if_due(interrupts)):
             self._record.log({"steps": progress.steps, **scores}, episodes.take([]), keep=True)
 
-    def _collect_and_learn(self) -> tuple[int, Episodes, Metrics]:
-        done = self._progress.steps
+    def _collect_and_learn(self, interrupts: Interrupts) -> tuple[int, Episodes, Metrics]:
+        roster, done = self._roster, self._progress.steps
         seed = derive_seed(self._seed, Stream.ITERATION, done)
-        seed_globals(seed, self._device)
-        # A resumed run must reset its envs. Doing the same whenever it loses nothing is what
-        # makes the two runs equal, however an env keeps its random state.
-        restart = not self._episodes_go_on or self._worker.is_between_episodes
-        self._episodes_go_on = False
-        if restart:
-            self._worker.reset(self._env_seed())
+        rng = np.random.default_rng(seed)
         progress = done / max(self.target_steps, self.config.steps or 0)
-        self.algorithm.prepare(progress)
-        rollout = self._worker.sample(self.algorithm.steps_per_iteration)
-        batch, learned = rollout.batches[self._behavior], {}
-        if len(batch):
-            learned = self.algorithm.train_on(batch, progress, np.random.default_rng(seed))
-        if self._recorder is not None:
-            self._recorder.write(batch, self.policy)
-        return rollout.steps, rollout.episodes[self._behavior], {**rollout.metrics, **learned}
+        roster.prepare(progress)
+        if self._league is not None:
+            self._league.arrange(done, rng)
+        seed_globals(seed, self._device)
+        with ExitStack() as undoing, interrupts.allowed():
+            # A resumed run must reset its envs. Doing the same whenever it loses nothing is what
+            # makes the two runs equal, however an env keeps its random state.
+            restart = not self._episodes_go_on or self._worker.is_between_episodes
+            self._episodes_go_on = False
+            if restart:
+                self._worker.reset(self._env_seed())
+            rollout = self._worker.sample(roster.round_size)
+            metrics = {**rollout.metrics, **roster.learn(rollout.batches, progress, rng, undoing)}
+            if self._recorder is not None:
+                for name, batch in rollout.batches.items():
+                    self._recorder.write(batch, roster.algorithm(name).policy, name)
+        roster.shelve()
+        if self._league is not None:
+            metrics |= self._league.score(rollout.episodes)
+        ended = {name: one for name, one in rollout.episodes.items() if name in rollout.batches}
+        for name, episodes in ended.items() if len(roster.trainable) > 1 else ():
+            if len(episodes):
+                metrics |= roster.named(name, {"return_mean": float(episodes.returns.mean())})
+        return rollout.steps, Episodes.interleave(list(ended.values())), metrics
 
     def _evaluate_if_due(self, interrupts: Interrupts) -> Metrics:
         progress, evaluator = self._progress, self._evaluator
@@ -309,20 +385,23 @@ class Trainer:
             return {}
         began = time.perf_counter()
         with interrupts.allowed():
-            scores = evaluator.run(self.policy, progress)
+            scores = evaluator.run(self._roster, progress)
         progress.seconds += time.perf_counter() - began
         best = self.result.best_eval_return
-        if best is None or scores["eval/return_mean"] >= best:
+        if scores and (best is None or scores["eval/return_mean"] >= best):
             self._record.keep_as_best()
         return scores
 
     def _env_seed(self) -> int:
         return derive_seed(self._seed, Stream.ENV, self._progress.steps)
 
-    def _snapshot(self) -> Checkpoint:
-        return _state.snapshot(self.config, self._progress, self.algorithm)
+    def _snapshot(self) -> Saved:
+        league = self._league and self._league.describe()
+        return _state.snapshot(self._roster, self._progress, league=league)
 
     def _buffers(self) -> dict[str, ReplayBuffer]:
-        replay = self.algorithm.replay
-        is_saved = getattr(self.config, "save_replay", True)
-        return {DEFAULT_POLICY: replay} if replay is not None and is_saved else {}
+        return {
+            name: one.replay
+            for name, one in self._roster.algorithms.items()
+            if one.replay is not None and getattr(one.config, "save_replay", True)
+        }

@@ -1,0 +1,31 @@
+"""The settings that a config leaves to the env or to this machine."""
+
+from typing import Any
+
+from rollick.rl.algorithms import Config
+from rollick.rl.evaluation import agents_of
+from rollick.rl.trainer._devices import choose_device
+from rollick.rl.trainer._sampling import Sampling
+
+# Advantages over fewer steps than this would be little more than one-step errors.
+_LEAST_STEPS_FOR_EACH_AGENT = 32
+
+
+def resolve_config(config: Config, sampling: Sampling, seed: int) -> Config:
+    """Fill those settings in, so that a resumed run keeps them."""
+    env = sampling.env
+    first = next(iter(env.behaviors.values()))
+    clip = config.rewards.clip or env.reward_clip
+    found: dict[str, Any] = {
+        "seed": seed,
+        "num_envs": sampling.num_envs,
+        "device": str(choose_device(config, first)),
+        "rewards": config.rewards.model_copy(update={"clip": clip}),
+    }
+    if len(env.behaviors) == 1:
+        found["model"] = config.model.resolved(first.observation_space, **config.model_defaults)
+    usual = getattr(config, "rollout_steps", None)
+    if usual and "rollout_steps" not in config.model_fields_set:
+        crowd = _LEAST_STEPS_FOR_EACH_AGENT * len(agents_of(env.behaviors))
+        found["rollout_steps"] = min(max(usual, crowd), 1_000_000)
+    return config.with_time_limit(env.max_episode_steps).model_copy(update=found)
