@@ -81,7 +81,7 @@ def score(report: Report, **flags: Any) -> None:
 def _players(checkpoint: Checkpoint, config: Config, policy_id: str | None) -> PolicyMap:
     policies = load_policies(checkpoint, config)
     if policy_id is not None:
-        policies.stamp(policy_id)
+        policies.birth(policy_id)
         policies.trainable = [policy_id]
         # One that the mapping has no part for, such as a snapshot, takes those of its behaviour.
         if policy_id not in checkpoint.description["trainable"] and not callable(policies.mapping):

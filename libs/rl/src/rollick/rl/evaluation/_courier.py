@@ -11,7 +11,7 @@ from rollick.envs import UsageError
 from rollick.rl.policy import PolicyMap
 
 Stamps: TypeAlias = Mapping[str, tuple[int, int]]
-"""The :meth:`PolicyMap.stamp` of each policy that a worker has."""
+"""The birth and the digest of each policy that a worker has."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Courier:
     def pack(self, held: list[Stamps]) -> list[Parcel]:
         """Return a parcel for each worker, given what it is known to have."""
         policies, mapping = self._policies, self._policies.mapping
-        stamps = {name: policies.stamp(name) for name in getattr(mapping, "policy_ids", policies)}
+        ids = getattr(mapping, "policy_ids", policies)
+        stamps = {name: (policies.birth(name), policies.digest(name)) for name in ids}
         if mapping is not self._mapping[0]:
             self._mapping = mapping, _pickled(mapping)
         lacking = [[name for name in stamps if one.get(name) != stamps[name]] for one in held]

@@ -110,7 +110,7 @@ class Router:
     def is_current(self, lane: Lane) -> bool:
         """Tell whether a lane's policy still has its id."""
         policies = self._policies
-        return lane.policy_id in policies and policies.stamp(lane.policy_id)[0] == lane.birth
+        return lane.policy_id in policies and policies.birth(lane.policy_id) == lane.birth
 
     def _open(self, name: str) -> Route:
         behavior = self._env.behaviors[name]
@@ -137,7 +137,7 @@ class Router:
                 self._bind(route, lane.log.live_agents(), number)
 
     def _lane_number(self, name: str, policy_id: str) -> int:
-        policy, birth = self._policies[policy_id], self._policies.stamp(policy_id)[0]
+        policy, birth = self._policies[policy_id], self._policies.birth(policy_id)
         if (name, birth) not in self._numbers:
             behavior = self._env.behaviors[name]
             try:

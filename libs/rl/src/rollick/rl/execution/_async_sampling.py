@@ -205,7 +205,7 @@ class AsyncSampler:
         kept = {
             name
             for name in rollout.episodes
-            if name in policies and policies.stamp(name)[0] == held[name][0]
+            if name in policies and policies.birth(name) == held[name][0]
         }
         return dataclasses.replace(
             rollout,

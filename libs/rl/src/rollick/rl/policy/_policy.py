@@ -76,7 +76,6 @@ class Policy(Parts):
         state_size: That, and the length of what the exploration keeps for each agent.
         obs_dtype: The type in which :meth:`act` takes observations.
         takes_ranks: Whether its exploration differs from env to env.
-        revision: Rises whenever it learns or is given weights.
 
     Example:
         >>> from gymnasium.spaces import Box, Discrete
@@ -118,7 +117,7 @@ class Policy(Parts):
         )
         self.memory_size = self.network.trunk.memory_size
         self.state_size = self.memory_size + self.exploration.state_size
-        self.obs_dtype, self.revision = self.encoder.dtype, 0
+        self.obs_dtype = self.encoder.dtype
         self.takes_ranks = bool(self.exploration.config.per_worker)
         self.device = torch.device(device)
         self.to(self.device).eval()
@@ -288,7 +287,6 @@ class Policy(Parts):
         self.encoder.update(batch["obs"])
         if "masks" in batch:
             self._masked.fill_(True)
-        self.revision += 1
         self.exploration.review(len(batch), partial(self.perturbation, batch))
 
     def describe(self) -> dict[str, Any]:
@@ -312,7 +310,6 @@ class Policy(Parts):
         with torch.random.fork_rng([]):
             twin = self.blank()(device=device)
         twin.load_state_dict(self.state_dict())
-        twin.revision = self.revision
         return twin
 
     def get_weights(self) -> dict[str, NDArray[Any]]:
@@ -334,7 +331,6 @@ class Policy(Parts):
                     f"{theirs.get(name, 'missing')} there and {ours.get(name, 'missing')} here."
                 )
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        self.revision += 1
 
     def _decide_checked(self, obs: Any, explore: bool, state: Any, mask: Any) -> ActionInfo:
         rows = checked_observations(obs, self.encoder)

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,17 +31,14 @@ _births = count()
 class _Entry:
     birth: int
     make: Callable[[], Player]
-    revision: int = 0
     file: Path | None = None
-    filed_revision: int = -1
+    filed_digest: int | None = None
     # Something else may keep the policy alive after it has gone to disk.
     last_seen: Callable[[], Player | None] = lambda: None
 
 
 class PolicyMap(Mapping[str, Player]):
     """Policies by id, and the mapping from agents to them. The least used wait on disk.
-
-    Change a policy's weights with ``set_weights``, which is what tells the map and any workers.
 
     Args:
         policies: The first policies.
@@ -111,7 +109,7 @@ class PolicyMap(Mapping[str, Player]):
     def add_file(self, policy_id: str, make: Callable[[], Player], file: Path) -> None:
         """Take in a copy of a file that :meth:`file_of` gave, to be read when it is first used."""
         entry = self._enter(policy_id, make)
-        entry.file, entry.filed_revision = self.folder / f"{entry.birth}-{file.name}", 0
+        entry.file = self.folder / f"{entry.birth}-{file.name}"
         shutil.copyfile(file, entry.file)
 
     def remove(self, policy_id: str) -> None:
@@ -140,11 +138,22 @@ class PolicyMap(Mapping[str, Player]):
         """Return that policy itself."""
         return self[self.policy_for(agent)]
 
-    def stamp(self, policy_id: str) -> tuple[int, int]:
-        """Return a number that no other policy has had, and one that rises as this one changes."""
+    def birth(self, policy_id: str) -> int:
+        """Return a number that no other policy has had, even under the same id.
+
+        Raises:
+            rollick.envs.UsageError: If there is no such policy.
+        """
+        return self._entry(policy_id).birth
+
+    def digest(self, policy_id: str) -> int:
+        """Return a number that changes whenever a policy's weights do, by whatever means."""
         entry = self._entry(policy_id)
-        alive = entry.last_seen()
-        return entry.birth, entry.revision if alive is None else alive.revision
+        if entry.last_seen() is not None:
+            return _digest(self.weights(policy_id))
+        if entry.filed_digest is None:
+            entry.filed_digest = _digest(self.weights(policy_id))
+        return entry.filed_digest
 
     def maker(self, policy_id: str) -> Callable[[], Player]:
         """Return what builds a policy's architecture, without loading the policy."""
@@ -162,12 +171,13 @@ class PolicyMap(Mapping[str, Player]):
         """Return a file of the policy as it is now. Its name ends in its checksum."""
         entry = self._entry(policy_id)
         alive = entry.last_seen()
-        if alive is not None and (entry.file is None or entry.filed_revision != alive.revision):
-            tensors = {_WEIGHTS + name: one for name, one in alive.get_weights().items()}
+        weights = {} if alive is None else alive.get_weights()
+        if alive is not None and entry.filed_digest != (digest := _digest(weights)):
+            tensors = {_WEIGHTS + name: one for name, one in weights.items()}
             saved = Checkpoint({"policies": {DEFAULT_POLICY: alive.describe()}}, tensors)
             old, new = entry.file, self.folder / f"{entry.birth}-{saved.checksum}.safetensors"
             saved.write(new)
-            entry.file, entry.revision, entry.filed_revision = new, alive.revision, alive.revision
+            entry.file, entry.filed_digest = new, digest
             if old not in (None, new):
                 old.unlink()
         assert entry.file is not None
@@ -183,7 +193,6 @@ class PolicyMap(Mapping[str, Player]):
             with torch.random.fork_rng([]):
                 policy = entry.make()
             policy.set_weights(self.weights(policy_id))
-            policy.revision = entry.revision
             if isinstance(policy, Policy) and self._device.type != "cpu":
                 policy = policy.copy(self._device)
         self._hold(policy_id, policy)
@@ -216,3 +225,10 @@ class PolicyMap(Mapping[str, Player]):
         while len(self._loaded) > self.capacity:
             self.file_of(oldest := next(iter(self._loaded)))
             del self._loaded[oldest]
+
+
+def _digest(weights: Mapping[str, NDArray[Any]]) -> int:
+    digest = 0
+    for _, array in sorted(weights.items()):
+        digest = zlib.crc32(array.tobytes(), digest)
+    return digest

@@ -42,7 +42,7 @@ class ScriptedPolicy:
         [1]
     """
 
-    state_size = memory_size = revision = 0
+    state_size = memory_size = 0
     takes_ranks = False
 
     def __init__(self, observation_space: Space[Any], action_space: Space[Any], **kwargs: Any):

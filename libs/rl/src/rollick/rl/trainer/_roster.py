@@ -100,7 +100,7 @@ class Roster:
         self, policy_id: str, mapping: Any = None, trainable: Collection[str] | None = None
     ) -> None:
         """Rearrange and remove a policy, or raise and change nothing."""
-        self.policies.stamp(policy_id)
+        self.policies.birth(policy_id)
         if trainable is None:
             trainable = [one for one in self.trainable if one != policy_id]
         mapping = self.mapping if mapping is None else read_mapping(mapping)
@@ -175,7 +175,6 @@ class Roster:
         for policy_id, algorithm in self.algorithms.items():
             if policy_id in (self.policies.trainable or ()):
                 algorithm.prepare(progress)
-                algorithm.policy.revision += 1
 
     def learn(
         self,
@@ -204,7 +203,6 @@ class Roster:
                 self.gradient_steps -= algorithm.gradient_steps
                 metrics |= self.named(policy_id, algorithm.train_on(batch, progress, rng))
                 self.gradient_steps += algorithm.gradient_steps
-                algorithm.policy.revision += 1
         return metrics
 
     def fix_logging(self) -> bool:
@@ -226,7 +224,7 @@ class Roster:
             member, state = self.members[policy_id], _weights.own_state(self.algorithms[policy_id])
             self.policies.file_of(policy_id)
             saved, old = Checkpoint({}, state), member.state
-            birth, _ = self.policies.stamp(policy_id)
+            birth = self.policies.birth(policy_id)
             member.state = self.policies.folder / f"{birth}-state-{saved.checksum}.safetensors"
             saved.write(member.state)
             if old is not None and old != member.state:

@@ -76,7 +76,7 @@ def restore(roster: Roster, checkpoint: Checkpoint) -> None:
         if "file" in saved["policies"][policy_id]:
             _list_file(roster.policies, checkpoint, config, policy_id)
             if kept["state"]:
-                birth, _ = roster.policies.stamp(policy_id)
+                birth = roster.policies.birth(policy_id)
                 member.state = roster.policies.folder / f"{birth}-state-{kept['state']}.safetensors"
                 shutil.copyfile(checkpoint.beside(kept["state"]), member.state)
         else:
@@ -131,10 +131,11 @@ def _restore_learner(roster: Roster, checkpoint: Checkpoint, policy_id: str) -> 
             policy = config.make_policy(spaces, roster.device)
         else:
             policy = policy.copy(roster.device)
-    _weights.restore_policy(policy, checkpoint, policy_id)
     roster.policies.add(policy_id, policy)
-    tensors = checkpoint.tensors_under(f"{policy_id}/")
-    _weights.restore_own_state(roster.algorithm(policy_id), tensors)
+    # The algorithm first, as building one may change the policy's statistics.
+    algorithm = roster.algorithm(policy_id)
+    _weights.restore_policy(policy, checkpoint, policy_id)
+    _weights.restore_own_state(algorithm, checkpoint.tensors_under(f"{policy_id}/"))
 
 
 def _list_file(policies: PolicyMap, checkpoint: Checkpoint, config: Config, policy_id: str) -> None:

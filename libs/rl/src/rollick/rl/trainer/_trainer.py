@@ -166,7 +166,7 @@ class Trainer:
 
     @property
     def policies(self) -> Mapping[str, Player]:
-        """Every policy, by id. Change one's weights with its ``set_weights``."""
+        """Every policy, by id."""
         return MappingProxyType(self._roster.policies)
 
     @property

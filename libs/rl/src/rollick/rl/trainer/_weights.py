@@ -91,5 +91,4 @@ def all_or_nothing(algorithm: Algorithm) -> Iterator[None]:
     except BaseException:
         for tensor, backup in zip(tensors, backups, strict=True):
             tensor.copy_(backup)
-        algorithm.policy.revision += 1
         raise
