@@ -54,7 +54,7 @@ def _undeclared_imports(graph: Graph, modules: Modules) -> Iterator[str]:
                     yield f"{fault}, which no py_library has in `srcs`"
                 elif one.path not in declared:
                     yield f"{fault}, so {target.label} needs {owner.label} in `deps`"
-                elif owner.package != target.package and "._" in one.module:
+                elif owner.package != target.package and one.is_named and "._" in one.module:
                     yield f"{fault}, which is private to //{owner.package}"
 
 

@@ -11,11 +11,15 @@ from ci.repository import Snapshot
 
 @dataclass(frozen=True)
 class Import:
-    """An imported module. Its ``path`` is None if it is not the repository's."""
+    """An imported module. Its ``path`` is None if it is not the repository's.
+
+    It ``is_named`` unless a lazy package imports it on the file's behalf.
+    """
 
     line: int
     module: str
     path: str | None
+    is_named: bool = True
 
 
 def module_name(path: str) -> str:
@@ -41,6 +45,7 @@ class Modules:
         for node in ast.walk(self._tree(path)):
             if isinstance(node, ast.Import):
                 modules = [alias.name for alias in node.names]
+                named = list(modules)
                 modules += [one for name in modules for one in self._all_homes(name)]
             elif isinstance(node, ast.ImportFrom) and node not in deferred:
                 modules = [self._home(_origin(node, path), alias.name) for alias in node.names]
@@ -48,11 +53,12 @@ class Modules:
                 whole = [
                     f"{_origin(node, path)}.{alias.name}".removesuffix(".*") for alias in node.names
                 ]
+                named = [_origin(node, path), *whole]
                 modules += [one for name in whole for one in self._all_homes(name)]
             else:
                 continue
             for module in dict.fromkeys(modules):
-                yield Import(node.lineno, module, self._find(module, path))
+                yield Import(node.lineno, module, self._find(module, path), module in named)
 
     def parents(self, path: str) -> list[str]:
         """Return the ``__init__.py`` files that Python runs before this file."""

@@ -338,9 +338,10 @@ def test_ctrl_c_saves_a_run_that_goes_on_as_if_it_had_not_come(during, tmp_path)
         return result
 
     setattr(owner, name, interrupted)
+    handler = signal.getsignal(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
         trainer.train(4 * ROLLOUT)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     resumed = Trainer.load(tmp_path, env=short_pendulum)
     assert resumed.train(2 * ROLLOUT).steps == 4 * ROLLOUT
     np.testing.assert_equal(state(resumed), after(4 * ROLLOUT, short_pendulum))

@@ -41,6 +41,7 @@ def score(report: Report, **flags: Any) -> None:
     checkpoint = read_checkpoint(asked.run, asked.which)
     given = merge_settings(*parse_settings(asked.pairs))
     reading = given.pop("input_config", {}) if asked.inputs else {}
+    form = given.pop("output_format", "parquet")
     config = load_config(checkpoint.description["config"], given)
     options: dict[str, Any] = {"seed": asked.seed, "explore": asked.explore}
     if asked.inputs:
@@ -72,7 +73,6 @@ def score(report: Report, **flags: Any) -> None:
             _play_match(asked, policies, config, env, options, report)
             return
         if asked.output is not None:
-            form = given.get("output_format", "parquet")
             recorder = Recorder(asked.output, form, explore=asked.explore)
             options["on_batch"] = stack.enter_context(recorder).write
         report.give(_summarize(evaluate(policies, env, asked.episodes, **options), report))

@@ -13,10 +13,10 @@ import numpy as np
 import simdjson
 from numpy.typing import NDArray
 
+from rollick.rl.checkpoint import DEFAULT_POLICY
 from rollick.rl.offline._errors import DataError, Unreadable
 from rollick.rl.offline._packed import Unpacker
 from rollick.rl.offline._pieces import (
-    DEFAULT_POLICY,
     IDS,
     UNDESCRIBED,
     Naming,
