@@ -63,7 +63,13 @@ class EnvFactory:
         self._builder, self._kwargs = EnvBuilder(source, wrappers), dict(kwargs or {})
 
     def __call__(
-        self, num_envs: int, *, seed: int = 0, render: bool = False, processes: int | None = 1
+        self,
+        num_envs: int,
+        *,
+        seed: int = 0,
+        render: bool = False,
+        processes: int | None = 1,
+        after: int = 0,
     ) -> BatchEnv:
         """Build ``num_envs`` copies, or however many a vector env of fixed size has.
 
@@ -73,10 +79,14 @@ class EnvFactory:
             render: Whether :meth:`BatchEnv.render` will be called.
             processes: How many processes step copies of a Gymnasium or PettingZoo env, this one
                 included. ``None`` takes however many are fastest. The results are the same.
+            after: How many copies have been built elsewhere, whose ports and logs an external
+                env must keep clear of.
         """
         parameters = inspect.signature(self._builder.function).parameters
         offered = {"num_envs": num_envs, "pool_seed": seed}
         kwargs = {key: value for key, value in offered.items() if key in parameters} | self._kwargs
+        if self.is_external and after:
+            kwargs["worker_id"] = kwargs.get("worker_id", 0) + after
         takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
         if render and (takes_any or "render_mode" in parameters):
             kwargs["render_mode"] = "rgb_array"

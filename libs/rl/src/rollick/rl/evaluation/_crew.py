@@ -48,7 +48,7 @@ class Sampler:
             torch.set_num_threads(1)
             seed_globals(self._seed)
             make_env, capacity, teams = cloudpickle.loads(self._recipe)
-            env = make_env(self._copies, seed=self._seed)
+            env = make_env(self._copies, seed=self._seed, after=self._place[0])
             self.worker = RolloutWorker(
                 env, PolicyMap(capacity=capacity), place=self._place, teams=teams
             )

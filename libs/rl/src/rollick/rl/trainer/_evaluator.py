@@ -21,7 +21,8 @@ class Evaluator:
 
     def __init__(self, config: Config, make_env: EnvFactory, seed: int) -> None:
         self._config, self._seed = config, seed
-        self.env = make_env(copies_for(config.eval_episodes, config.num_envs), seed=seed)
+        copies = copies_for(config.eval_episodes, config.num_envs)
+        self.env = make_env(copies, seed=seed, after=config.num_envs)
 
     def is_due(self, progress: Progress) -> bool:
         """Tell whether enough steps have passed since the last evaluation."""

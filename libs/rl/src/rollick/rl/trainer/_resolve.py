@@ -3,7 +3,6 @@
 from typing import Any
 
 from rollick.rl.algorithms import Config
-from rollick.rl.evaluation import agents_of
 from rollick.rl.trainer._devices import choose_device
 from rollick.rl.trainer._sampling import Sampling
 
@@ -11,9 +10,9 @@ from rollick.rl.trainer._sampling import Sampling
 _LEAST_STEPS_FOR_EACH_AGENT = 32
 
 
-def resolve_config(config: Config, sampling: Sampling, seed: int) -> Config:
+def resolve_config(sampling: Sampling, seed: int) -> Config:
     """Fill those settings in, so that a resumed run keeps them."""
-    env = sampling.env
+    config, env = sampling.config, sampling.env
     first = next(iter(env.behaviors.values()))
     clip = config.rewards.clip or env.reward_clip
     found: dict[str, Any] = {
@@ -26,6 +25,6 @@ def resolve_config(config: Config, sampling: Sampling, seed: int) -> Config:
         found["model"] = config.model.resolved(first.observation_space, **config.model_defaults)
     usual = getattr(config, "rollout_steps", None)
     if usual and "rollout_steps" not in config.model_fields_set:
-        crowd = _LEAST_STEPS_FOR_EACH_AGENT * len(agents_of(env.behaviors))
+        crowd = _LEAST_STEPS_FOR_EACH_AGENT * sampling.agents_per_env
         found["rollout_steps"] = min(max(usual, crowd), 1_000_000)
     return config.with_time_limit(env.max_episode_steps).model_copy(update=found)

@@ -7,7 +7,7 @@ import gymnasium
 
 from rollick.envs import BatchEnv, EnvFactory, UsageError
 from rollick.rl.algorithms import Config
-from rollick.rl.evaluation import RolloutWorker, WorkerSet
+from rollick.rl.evaluation import RolloutWorker, WorkerSet, agents_of
 from rollick.rl.execution import AsyncSampler
 from rollick.rl.policy import PolicyMap
 from rollick.rl.trainer._idle import Idle
@@ -22,13 +22,18 @@ class Sampling:
 
     Attributes:
         env: The envs or, with workers, one copy that only tells what they are like.
+        config: The config, with the defaults that this kind of env changes.
         num_envs: How many there are in all.
+        agents_per_env: About how many agents each has.
     """
 
     env: BatchEnv
 
     def __init__(self, config: Config, make_env: EnvFactory, seed: int, closer: ExitStack) -> None:
-        self._config, self._make_env, self._seed, self._closer = config, make_env, seed, closer
+        if make_env.is_external:
+            config = _for_external_env(config)
+        self.config, self._make_env, self._seed, self._closer = config, make_env, seed, closer
+        self.agents_per_env = 1
         automatic = min(count_cpus(), config.num_envs) if config.asynchronous else 0
         workers = automatic if config.workers == "auto" else config.workers
         self._copies: list[int] = []
@@ -39,9 +44,11 @@ class Sampling:
             processes = None if config.workers == "auto" and _is_self_contained(config) else 1
             self.env = make_env(config.num_envs, seed=seed, processes=processes)
             self.num_envs = closer.enter_context(self.env).num_envs
+            self._count_agents()
         else:
             with make_env(1, seed=seed) as self.env:
                 self._copies = self._share_out(workers)
+                self._count_agents()
             self.num_envs = sum(self._copies)
         if "num_envs" in config.model_fields_set and config.num_envs != self.num_envs:
             raise UsageError(
@@ -54,11 +61,11 @@ class Sampling:
         self, policies: PolicyMap, *, teams: bool
     ) -> RolloutWorker | WorkerSet | AsyncSampler | Idle:
         """Return what samples with these policies."""
-        if self._config.is_offline:
+        if self.config.is_offline:
             return Idle(policies)
         if not self._copies:
             return RolloutWorker(self.env, policies, teams=teams)
-        config, arguments = self._config, (self._make_env, policies, self._copies)
+        config, arguments = self.config, (self._make_env, policies, self._copies)
         options: dict[str, Any] = {
             "seed": self._seed,
             "timeout": config.worker_timeout,
@@ -69,13 +76,33 @@ class Sampling:
             return self._closer.enter_context(closing(streaming))
         return self._closer.enter_context(closing(WorkerSet(*arguments, **options)))
 
+    def _count_agents(self) -> None:
+        self.agents_per_env = len(agents_of(self.env.behaviors))
+        if self._make_env.is_external:
+            asked = (one.decisions for one in self.env.reset(self._seed).values())
+            count = sum(len(one.agents) for one in asked if one is not None)
+            self.agents_per_env = max(count // self.env.num_envs, 1)
+
     def _share_out(self, workers: int) -> list[int]:
         if self.env.num_envs > 1:
             return [self.env.num_envs] * workers
-        count = self._config.num_envs
-        if workers > count and "num_envs" in self._config.model_fields_set:
+        count = self.config.num_envs
+        if workers > count and "num_envs" in self.config.model_fields_set:
             raise UsageError(f"workers is {workers}, but there are only {count} envs to share out.")
         return [len(range(index, max(count, workers), workers)) for index in range(workers)]
+
+
+def _for_external_env(config: Config) -> Config:
+    """Start no more programs than were asked for, and for the Editor, which is one, no others."""
+    changes: dict[str, Any] = {} if "num_envs" in config.model_fields_set else {"num_envs": 1}
+    changes |= {"eval_every": 0} if config.eval_every is None else {}
+    if str(config.env).lower().replace(" ", "") == "unity:editor":
+        if config.eval_every or config.workers not in (0, "auto"):
+            raise UsageError(
+                "There is only one Unity Editor, so eval_every and workers need a build."
+            )
+        changes["workers"] = 0
+    return config.model_copy(update=changes)
 
 
 def _is_self_contained(config: Config) -> bool:

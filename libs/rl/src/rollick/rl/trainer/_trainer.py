@@ -121,7 +121,7 @@ class Trainer:
             make_env = config.env_factory()
             sampling = Sampling(config, make_env, self._env_seed(), envs)
             self._env = sampling.env
-            self.config = resolve_config(config, sampling, self._seed)
+            self.config = config = resolve_config(sampling, self._seed)
             self._roster = roster = Roster(self.config, self._env.behaviors)
             self._device = roster.device
             if folder and checkpoint:
