@@ -97,6 +97,7 @@ class _FileWriter(OutputWriter):
         policy_id: str = DEFAULT_POLICY,
         description: Description | None = None,
     ) -> None:
+        """Hold a batch, as :meth:`OutputWriter.write` describes, and write a file if one is due."""
         if not len(batch):
             return
         if missing := [name for name in (*_STORED, "agents") if name not in batch]:
