@@ -96,7 +96,7 @@ class OfflineConfig(OffPolicyConfig):
 
 
 class Offline(OffPolicy):
-    """Replays minibatches of logged data, and never acts. A subclass writes :meth:`OffPolicy.update`.
+    """Replays minibatches of logged data, and never acts. A subclass writes ``update``.
 
     Args:
         config: The run's settings.
