@@ -22,10 +22,9 @@ def score(env, **settings):
     return mean
 
 
-def record(policy, env, folder, episodes, **options):
+def record(policy, env, folder, episodes):
     with Recorder(folder) as recorder:
-        options["on_batch"] = lambda batch: recorder.write(batch, policy)
-        return evaluate(policy, EnvFactory(env)(10), episodes, explore=True, **options)
+        evaluate(policy, EnvFactory(env)(10), episodes, explore=True, on_batch=recorder.write)
 
 
 def test_bc_balances_cartpole(shared_data):
