@@ -1,7 +1,8 @@
 """A function as a self-contained ONNX model with a free batch axis."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from rollick.rl.capture._graph import Graph
 from rollick.rl.capture._lowering import lower
 from rollick.rl.capture._replay import Function
 from rollick.rl.capture._sessions import open_session
-from rollick.rl.capture._trace import DRAW, CaptureError, Trace, needed_by
+from rollick.rl.capture._trace import DRAW, CaptureError, Trace, Value, needed_by
 from rollick.rl.capture._tracer import trace
 
 OPSETS = range(9, 18)
@@ -21,14 +22,16 @@ OPSETS = range(9, 18)
 _TRACED_ROWS = (3, 5)
 _CHECKED_ROWS = (1, 7)
 
+_Graph = TypeVar("_Graph", bound=Graph)
+
 
 def to_onnx(
     function: Function, inputs: Mapping[str, NDArray[Any]], outputs: Sequence[str], *, opset: int
 ) -> bytes:
     """Write a function of CPU tensors, and the weights it uses, as the bytes of a ``.onnx`` file.
 
-    Random draws become ONNX's random operators. The model is run before it is returned and,
-    unless it is random, compared with the function.
+    Random draws become ONNX's random operators. The model is run before it is returned, and
+    those of its results that are not random are compared with the function's.
 
     Args:
         function: Takes tensors with one row per item, and returns a sequence of tensors.
@@ -39,9 +42,19 @@ def to_onnx(
     Raises:
         CaptureError: If the function cannot be written in this opset.
     """
+    return write(Graph(opset), lower, function, inputs, outputs)
+
+
+def write(
+    graph: _Graph,
+    lower: Callable[[_Graph, list[Value]], None],
+    function: Function,
+    inputs: Mapping[str, NDArray[Any]],
+    outputs: Sequence[str],
+) -> bytes:
+    """Do the work of :func:`to_onnx`, with an empty graph and a way to lower into it."""
     traced = _free_batch_axis(*(trace(function, _tensors(inputs, n)) for n in _TRACED_ROWS))
     traced.values = needed_by(traced.outputs, traced.values)
-    graph = Graph(opset)
     for name, value in zip(inputs, traced.arguments, strict=True):
         graph.add_input(name, value)
     lower(graph, traced.values)
@@ -50,11 +63,14 @@ def to_onnx(
     model = graph.serialize()
 
     session = open_session(model)
+    is_steady = [
+        all(value.op != DRAW for value in needed_by([output], traced.values))
+        for output in traced.outputs
+    ]
     for rows in _CHECKED_ROWS:
         tensors = _tensors(inputs, rows)
         feed = {name: tensor.numpy() for name, tensor in zip(inputs, tensors, strict=True)}
-        found = session.run(None, feed)
-        if not traced.select(DRAW) and not all(map(_agree, found, function(*tensors))):
+        if not all(compress(map(_agree, session.run(None, feed), function(*tensors)), is_steady)):
             raise CaptureError(f"the ONNX model and PyTorch disagree at batch size {rows}")
     return model
 

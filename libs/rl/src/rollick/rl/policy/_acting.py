@@ -11,7 +11,7 @@ from rollick.envs.spaces import split
 from rollick.rl.batch import SampleBatch
 from rollick.rl.exploration import Exploration, Explored
 from rollick.rl.exploration._exploration import uniformly
-from rollick.rl.models import ActionHead, Encoder, Network, Recall
+from rollick.rl.models import ActionDistribution, ActionHead, Encoder, Network, Recall
 
 Manner: TypeAlias = Literal["greedy", "explore", "random"]
 
@@ -23,6 +23,7 @@ class Decided(NamedTuple):
     actions: Tensor
     log_probs: Tensor
     state: Tensor | None
+    distribution: ActionDistribution
 
 
 class Parts(nn.Module):
@@ -61,7 +62,8 @@ class Parts(nn.Module):
                 chosen = Explored(best, distribution.log_probs(best))
         states = [part for part in (memory, chosen.state) if part is not None]
         after = torch.cat(states, 1) if states else None
-        return Decided(self.head.to_env(chosen.actions), chosen.actions, chosen.log_probs, after)
+        leaves = self.head.to_env(chosen.actions)
+        return Decided(leaves, chosen.actions, chosen.log_probs, after, distribution)
 
     @torch.no_grad()
     def perturbation(self, batch: SampleBatch) -> float:
