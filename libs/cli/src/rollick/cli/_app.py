@@ -27,6 +27,7 @@ app.add_typer(data, name="data")
 
 class _Format(StrEnum):
     onnx = "onnx"
+    unity = "unity"
 
 
 class _Which(StrEnum):
@@ -104,7 +105,10 @@ def train(
 
 @app.command("eval")
 def evaluate(
-    run: _Run,
+    run: Annotated[
+        Path,
+        Argument(metavar="RUN", help="A run folder, a checkpoint file or a Unity .onnx model."),
+    ],
     episodes: Annotated[int, Option(min=1, metavar="N", help="How many to play.")] = 10,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="Film the first episode, as mp4, gif or webm.")
@@ -114,7 +118,10 @@ def evaluate(
     explore: Annotated[bool, Option("--explore", help="Draw actions as in training.")] = False,
     against: Annotated[
         str | None,
-        Option(metavar="random|RUN", help="Play each seat against this. In self-play, random."),
+        Option(
+            metavar="random|RUN|MODEL.onnx",
+            help="Play each seat against this. In self-play, random.",
+        ),
     ] = None,
     policy: _Policy = None,
     inputs: Annotated[
@@ -151,15 +158,21 @@ def export(
     out: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
     format: Annotated[_Format, Option(help="The kind of file.")] = _Format.onnx,
     checkpoint: _Checkpoint = _Which.latest,
-    opset: Annotated[int, Option(metavar="N", help="The ONNX opset, from 9 to 17.")] = 17,
-    explore: Annotated[bool, Option("--explore", help="Draw actions inside the model.")] = False,
+    opset: Annotated[
+        int | None, Option(metavar="N", help="For onnx: the opset, from 9 to 17. By default, 17.")
+    ] = None,
+    explore: Annotated[
+        bool, Option("--explore", help="For onnx: draw actions inside the model.")
+    ] = False,
     policy: _Policy = None,
     settings: _Set = None,
 ) -> None:
     """Write a trained policy as one self-contained file."""
     with reporting() as report:
+        options: dict[str, Any] = {} if opset is None else {"opset": opset}
+        options |= {"explore": True} if explore else {}
         _load("_inspect").export(
-            run, checkpoint.value, settings or [], out, report, policy, opset=opset, explore=explore
+            run, checkpoint.value, settings or [], out, report, policy, format.value, **options
         )
 
 

@@ -14,6 +14,7 @@ from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.exploration import ExplorationConfig
 from rollick.rl.policy import export_onnx
 from rollick.rl.trainer import ExperimentFolder, merge_settings, to_yaml
+from rollick.rl.unity import export_unity
 
 
 def export(
@@ -23,12 +24,19 @@ def export(
     out: Path,
     report: Report,
     policy_id: str | None,
+    form: str,
     **options: Any,
 ) -> None:
-    """Write a run's policy as ONNX."""
+    """Write a run's policy as plain ONNX, or as a model for Unity."""
+    if form == "unity" and options:
+        raise UsageError(
+            f"--{next(iter(options))} is for --format onnx. A model for Unity has the opset that "
+            "Unity reads, and both sampled and deterministic actions."
+        )
     if out.exists() and out.suffix.lower() != ".onnx":
         raise UsageError(f"{out} exists and is not an ONNX model, so it is left as it is.")
-    export_onnx(load_policy(read_checkpoint(run, which), pairs, policy_id), out, **options)
+    write = export_unity if form == "unity" else export_onnx
+    write(load_policy(read_checkpoint(run, which), pairs, policy_id), out, **options)
     report.say(f"Wrote {out}")
 
 

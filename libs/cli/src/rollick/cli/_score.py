@@ -10,12 +10,14 @@ from rollick.cli._estimate import estimate
 from rollick.cli._flags import parse_settings
 from rollick.cli._inspect import load_policy, read_checkpoint
 from rollick.cli._reporting import Report
+from rollick.cli._unity_models import cast_model, model_player
 from rollick.envs import BatchEnv, UsageError
 from rollick.rl import Config, PolicyMap, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.evaluation import Episodes, copies_for, evaluate, play_match, record_video
 from rollick.rl.offline.recording import Recorder
 from rollick.rl.trainer import load_policies, merge_settings, seed_globals
+from rollick.rl.unity import UnityModelPolicy
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,24 @@ class Request:
 
 
 def score(report: Report, **flags: Any) -> None:
-    """Play episodes with a run's policies in a run's env, and print how they went."""
+    """Play episodes with a run's policies, or a model for Unity, and print how they went."""
     asked = Request(**flags)
-    checkpoint = read_checkpoint(asked.run, asked.which)
+    checkpoint = None
+    if not UnityModelPolicy.reads(asked.run):
+        checkpoint = read_checkpoint(asked.run, asked.which)
+    elif asked.inputs or asked.output or asked.policy_id:
+        raise UsageError("--input, --output and --policy need a run, not a model for Unity.")
+    for model in filter(UnityModelPolicy.reads, [asked.run, asked.against or ""]):
+        if not Path(model).expanduser().exists():  # Before a game takes its time to start.
+            raise UsageError(f"There is no model at {model}.")
     given = merge_settings(*parse_settings(asked.pairs))
     reading = given.pop("input_config", {}) if asked.inputs else {}
     form = given.pop("output_format", "parquet")
-    config = load_config(checkpoint.description["config"], given)
+    if checkpoint is None and "env" not in given:
+        raise UsageError(f"{asked.run} does not say which game it plays. Add --set env=unity:PATH.")
+    config = load_config(checkpoint.description["config"] if checkpoint else {}, given)
     options: dict[str, Any] = {"seed": asked.seed, "explore": asked.explore}
-    if asked.inputs:
+    if checkpoint and asked.inputs:
         if asked.video or asked.output or asked.against:
             raise UsageError(
                 "With --input nothing is played, so there is nothing to record or meet."
@@ -59,16 +70,18 @@ def score(report: Report, **flags: Any) -> None:
     if asked.against and asked.output:
         raise UsageError("--output records a run's own play, so it cannot go with --against.")
 
-    policies, make_env = _players(checkpoint, config, asked.policy_id), config.env_factory()
+    saved = _players(checkpoint, config, asked.policy_id) if checkpoint else None
+    make_env = config.env_factory()
     options["max_steps"] = config.eval_max_steps
     if asked.video is not None:
         seed_globals(asked.seed)
         with make_env(1, seed=asked.seed, render=True) as env:
-            record_video(policies, env, asked.video, **options)
+            record_video(saved or cast_model(asked.run, env), env, asked.video, **options)
         report.say(f"Wrote {asked.video}")
     seed_globals(asked.seed)
     copies = copies_for(asked.episodes, config.num_envs)
     with make_env(copies, seed=asked.seed) as env, ExitStack() as stack:
+        policies = saved or cast_model(asked.run, env)
         if asked.against or (config.self_play and asked.output is None):
             _play_match(asked, policies, config, env, options, report)
             return
@@ -98,13 +111,17 @@ def _play_match(
     options: dict[str, Any],
     report: Report,
 ) -> None:
-    theirs = None
-    if asked.against not in (None, "random"):
+    ours, theirs = policies.player_of, None
+    if UnityModelPolicy.reads(asked.run):
+        ours = model_player(asked.run, env)
+    if asked.against and UnityModelPolicy.reads(asked.against):
+        theirs = model_player(Path(asked.against), env)
+    elif asked.against not in (None, "random"):
         other = read_checkpoint(Path(str(asked.against)), "latest")
         theirs = load_policies(other, load_config(other.description["config"])).player_of
     if config.self_play is not None:
         options |= {"teams": config.self_play.teams, "outcome": config.self_play.outcome}
-    tallies = play_match(policies.player_of, theirs, env, asked.episodes, **options)
+    tallies = play_match(ours, theirs, env, asked.episodes, **options)
 
     keys = ("wins", "draws", "losses")
     seats = {seat: {key: getattr(one, key) for key in keys} for seat, one in tallies.items()}

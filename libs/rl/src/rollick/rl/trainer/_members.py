@@ -11,6 +11,7 @@ from rollick.rl.algorithms import Config, find_algorithm
 from rollick.rl.batch import SampleBatch
 from rollick.rl.policy import Player, Policy, ScriptedPolicy
 from rollick.rl.trainer._load_config import load_config, merge_settings
+from rollick.rl.unity import UnityModelPolicy
 
 # Keys of a policy's settings that say where it comes from, and not how it learns.
 _ORIGIN = ("behavior", "frozen", "frozen_id", "kwargs", "scripted")
@@ -66,6 +67,8 @@ def ready_made(settings: Mapping[str, Any], behavior: Behavior) -> Player | None
             settings["scripted"], spaces, **from_json(settings.get("kwargs", {}))
         )
     if "frozen" in settings:
+        if UnityModelPolicy.reads(settings["frozen"]):
+            return UnityModelPolicy.load(settings["frozen"], behavior)
         return Policy.load(settings["frozen"], policy_id=settings.get("frozen_id"))
     return None
 

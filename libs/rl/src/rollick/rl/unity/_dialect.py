@@ -9,6 +9,8 @@ from rollick.rl.capture._graph import Graph
 from rollick.rl.capture._lowering import Lowering, lower
 from rollick.rl.capture._trace import CONSTANT, DRAW, RESIDENT, Value
 
+_MASKED = -1e30
+
 
 class UnityGraph(Graph):
     """A graph in single precision, which avoids computing with shapes.
@@ -92,7 +94,7 @@ def _draw(g: UnityGraph, out: Value, filler: str, a: float = 0, b: float = 1, **
 def _addmm(
     g: UnityGraph, out: Value, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1
 ) -> str:
-    """Barracuda's Gemm is a dense layer: its weights and bias are stored, and are not scaled."""
+    """Barracuda's Gemm does not scale, and loses its bias unless that and the weights are stored."""
     weights = b.args[0] if b.op == "t" else b
     is_layer = bias.op == weights.op == RESIDENT and bias.shape == out.shape[1:] and a.op != "t"
     if is_layer and alpha == beta == 1:
@@ -117,9 +119,19 @@ def _equal(g: UnityGraph, out: Value, a: Value, b: Any) -> str:
     return g.cast(differs if out.op == "ne" else g.add("Not", differs), torch.bool, out.dtype)
 
 
-def _average_pool(g: UnityGraph, out: Value, x: Value, *settings: Any) -> str:
+def _where(g: UnityGraph, out: Value, allowed: Value, x: Any, fill: Any) -> str:
+    """Mask logits by capping them, so that a built-in model needs only the plainest operators."""
+    number = fill.args[0] if isinstance(fill, Value) and fill.op == "scalar_tensor" else fill
+    if number != _MASKED:
+        return ""
+    raised = g.add("Mul", g.get(allowed, out.dtype), g.get(-2 * _MASKED, out.dtype))
+    return g.add("Min", g.get(x, out.dtype), g.add("Add", raised, g.get(_MASKED, out.dtype)))
+
+
+def _average_pool(
+    g: UnityGraph, out: Value, x: Value, size: Any, stride: Any = (), pad: Any = (0,), *more: Any
+) -> str:
     """Unity's averages leave the padding out, so it is added first."""
-    size, stride, pad, *more = (*settings, *[(), (0,)][len(settings) - 1 :])
     if more:
         return ""
     kernel, strides, pads = ((list(one) * 2)[:2] for one in (size, stride or size, pad))
@@ -139,4 +151,5 @@ _OWN: dict[str, Lowering] = {
     "mm": _mm,
     "ne": _equal,
     "sigmoid": _sigmoid,
+    "where": _where,
 }

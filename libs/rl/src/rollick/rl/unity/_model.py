@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from rollick.envs import UsageError
 from rollick.rl.capture import CaptureError
-from rollick.rl.capture._graph import _onnx as messages
+from rollick.rl.capture._graph import _onnx
 from rollick.rl.capture._sessions import open_session
+
+messages = _onnx
 
 MASKS, MEMORY_IN, MEMORY_OUT = "action_masks", "recurrent_in", "recurrent_out"
 VECTOR, VISUAL = "vector_observation", "visual_observation_"

@@ -50,7 +50,8 @@ def gumbel(uniform: NDArray[np.float32]) -> NDArray[np.float32]:
 def without_randomness(model: UnityModel) -> tuple[bytes, dict[str, Noise]]:
     """Return a model whose random operators read new inputs, and those inputs."""
     proto = messages.ModelProto.FromString(model.contents)
-    graph, noises = proto.graph, {}
+    graph = proto.graph
+    noises: dict[str, Noise] = {}
     shapes = _shapes(model, [_template(node) for node in graph.node if node.op_type in _RANDOM])
     del graph.node[:]
     for node in model.proto.graph.node:

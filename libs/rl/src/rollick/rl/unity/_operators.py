@@ -22,7 +22,7 @@ _LATER = """
 """
 
 BARRACUDA = frozenset(_COMMON.split())
-"""The operators of every Barracuda from 2.0, the first that came with version-3 models."""
+"""What Barracuda imports, less its late additions. Version-3 models came with Barracuda 2.0."""
 
 SENTIS = BARRACUDA | frozenset(_LATER.split())
 """The operators in the manual of Sentis, which is also called Inference Engine."""
