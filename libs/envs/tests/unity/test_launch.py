@@ -48,6 +48,8 @@ def test_a_missing_or_ambiguous_build_is_the_users_mistake(tmp_path):
     with pytest.raises(UsageError, match=r"no Unity build for this system at .*Nothing"):
         UnityEnvironment(tmp_path / "Nothing")
     touch(tmp_path, "A.exe", "B.exe")
+    with pytest.raises(UsageError, match=r"for this system.*\.x86_64"):
+        find_executable(tmp_path / "A.exe", "linux")
     with pytest.raises(unity.UnityEnvironmentException, match=r"several builds.*A\.exe, B\.exe"):
         find_executable(tmp_path, "win32")
 

@@ -43,7 +43,7 @@ def _candidates(given: Path, system: str) -> Iterator[Path]:
             yield from sorted(one for one in path.glob("Contents/MacOS/*") if one.name[0] != ".")
         else:
             yield path
-    yield from (stem, given)
+    yield stem
     # A build's folder will do, if it holds one program.
     inside = sorted(
         one for one in stem.glob(f"*{suffixes[0]}") if "UnityCrashHandler" not in one.name

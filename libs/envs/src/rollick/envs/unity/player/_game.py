@@ -40,8 +40,9 @@ class Scene:
     tick: int = 0
     parameters: dict[str, Callable[[], float]] = field(default_factory=dict)
     stats: list[tuple[str, float, StatsAggregationMethod]] = field(default_factory=list)
-    _agent_ids: "count[int]" = field(default_factory=count, init=False)
-    _group_ids: "count[int]" = field(default_factory=lambda: count(1), init=False)
+
+    def __post_init__(self) -> None:
+        self._agent_ids, self._group_ids = count(), count(1)
 
 
 class Game(ABC):
