@@ -45,8 +45,9 @@ def score(report: Report, **flags: Any) -> None:
         checkpoint = read_checkpoint(asked.run, asked.which)
     elif asked.inputs or asked.output or asked.policy_id:
         raise UsageError("--input, --output and --policy need a run, not a model for Unity.")
-    for model in filter(UnityModelPolicy.reads, [asked.run, asked.against or ""]):
-        if not Path(model).expanduser().exists():  # Before a game takes its time to start.
+    # Found out now, and not once a game has taken its time to start.
+    for model in (asked.run, Path(asked.against or "")):
+        if UnityModelPolicy.reads(model) and not model.expanduser().exists():
             raise UsageError(f"There is no model at {model}.")
     given = merge_settings(*parse_settings(asked.pairs))
     reading = given.pop("input_config", {}) if asked.inputs else {}
@@ -111,9 +112,8 @@ def _play_match(
     options: dict[str, Any],
     report: Report,
 ) -> None:
-    ours, theirs = policies.player_of, None
-    if UnityModelPolicy.reads(asked.run):
-        ours = model_player(asked.run, env)
+    ours = model_player(asked.run, env) if UnityModelPolicy.reads(asked.run) else policies.player_of
+    theirs = None
     if asked.against and UnityModelPolicy.reads(asked.against):
         theirs = model_player(Path(asked.against), env)
     elif asked.against not in (None, "random"):

@@ -94,7 +94,7 @@ def _draw(g: UnityGraph, out: Value, filler: str, a: float = 0, b: float = 1, **
 def _addmm(
     g: UnityGraph, out: Value, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1
 ) -> str:
-    """Barracuda's Gemm does not scale, and loses its bias unless that and the weights are stored."""
+    """Barracuda's Gemm does not scale, and loses its bias unless it and the weights are stored."""
     weights = b.args[0] if b.op == "t" else b
     is_layer = bias.op == weights.op == RESIDENT and bias.shape == out.shape[1:] and a.op != "t"
     if is_layer and alpha == beta == 1:

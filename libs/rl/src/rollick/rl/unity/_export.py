@@ -65,15 +65,21 @@ def export_unity(
     def act(*tensors: Tensor) -> dict[str, Tensor]:
         return _outputs(policy, sensors, dict(zip(inputs, tensors, strict=True)))
 
-    with torch.random.fork_rng([]):
-        model = _write(act, inputs)
+    # For so few rows, threads would only wait for cores that the game is using.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng([]):
+            model = _write(act, inputs)
+    finally:
+        torch.set_num_threads(threads)
     check_model(UnityModel(model, "The exported model"), spec)
     replace_file(prepare_output(path), model)
 
 
 def _write(act: Callable[..., dict[str, Tensor]], inputs: dict[str, NDArray[Any]]) -> bytes:
     """Write for every inference package if that can be done, and otherwise for Sentis."""
-    names = list(act(*map(torch.from_numpy, inputs.values())))
+    names = list(act(*(torch.from_numpy(one[:1]) for one in inputs.values())))
 
     def written(graph: UnityGraph) -> bytes:
         return write(graph, lower_for_unity, lambda *x: list(act(*x).values()), inputs, names)
