@@ -4,6 +4,7 @@ import psutil
 import pytest
 
 from rollick.rl import Trainer
+from rollick.rl.evaluation import play_match
 
 GOALS = {"CartPole-v1": 475, "Acrobot-v1": -100, "Pendulum-v1": -250, "LunarLander-v3": 200}
 
@@ -54,3 +55,20 @@ def test_replay_reaches_the_goal_in_time(algo, env, goal, steps, seed):
         result = trainer.train()
     print(f"{algo}, seed {seed}: {result}")
     assert result.reason == "return"
+
+
+@pytest.mark.learning
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("game", "steps", "outcome", "bounds"),
+    [("tictactoe", 500_000, "losses", (0, 0.02)), ("connect_four", 1_000_000, "wins", (0.95, 1))],
+)
+def test_self_play_masters_a_random_player(game, steps, outcome, bounds, seed):
+    with Trainer(
+        f"pettingzoo:classic/{game}-v3", self_play=True, seed=seed, steps=steps
+    ) as trainer:
+        trainer.train()
+    seats = play_match(lambda _: trainer.policy, None, trainer.config.env_factory()(100), 2000)
+    share = sum(getattr(one, outcome) for one in seats.values()) / 2000
+    print(f"{game}, seed {seed}: {share:.2%} {outcome}")
+    assert bounds[0] <= share <= bounds[1]

@@ -52,7 +52,9 @@ class ActorCriticConfig(Config):
         description="How far advantages trust rewards (1) over values (0).",
     )
     entropy_weight: Schedule = Field(
-        default=Schedule(start=0), description="The weight of the entropy bonus."
+        default=Schedule(start=0),
+        description="The weight of the entropy bonus. In self-play with discrete actions, the "
+        "default is 0.1.",
     )
     entropy_per_branch: bool = Field(
         default=False,

@@ -2,12 +2,19 @@
 
 from typing import Any
 
+from gymnasium.spaces import Box
+
+from rollick.envs import Behavior
 from rollick.rl.algorithms import Config
+from rollick.rl.exploration import Schedule
 from rollick.rl.trainer._devices import choose_device
 from rollick.rl.trainer._sampling import Sampling
 
 # Advantages over fewer steps than this would be little more than one-step errors.
 _LEAST_STEPS_FOR_EACH_AGENT = 32
+
+# Players that are sure of their moves replay a few games, and never learn to answer the others.
+_SELF_PLAY_ENTROPY = 0.1
 
 
 def resolve_config(sampling: Sampling, seed: int) -> Config:
@@ -27,4 +34,11 @@ def resolve_config(sampling: Sampling, seed: int) -> Config:
     if usual and "rollout_steps" not in config.model_fields_set:
         crowd = _LEAST_STEPS_FOR_EACH_AGENT * sampling.agents_per_env
         found["rollout_steps"] = min(max(usual, crowd), 1_000_000)
+    is_unset = hasattr(config, "entropy_weight") and "entropy_weight" not in config.model_fields_set
+    if config.self_play and is_unset and all(map(_is_discrete, env.behaviors.values())):
+        found["entropy_weight"] = Schedule(start=_SELF_PLAY_ENTROPY)
     return config.with_time_limit(env.max_episode_steps).model_copy(update=found)
+
+
+def _is_discrete(behavior: Behavior) -> bool:
+    return not any(isinstance(leaf, Box) for _, leaf in behavior.action_layout.leaves)
