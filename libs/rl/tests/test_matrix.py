@@ -50,6 +50,7 @@ def covering_subset():
     """Return few cases, among which every algorithm and every value of every axis occurs."""
     rng, chosen = np.random.default_rng(0), []
     families = {"appo": "ppo", "impala": "ppo", "apex": "dqn", "ddpg": "td3"}
+    families |= {"mappo": "ppo", "poca": "ppo"}
 
     def needs(case):
         return {

@@ -31,8 +31,8 @@ class SampleBatch:
     ============== ==================================================================
 
     If the env pays groups, ``group_rewards`` holds what the agent's earned. For an algorithm that
-    trains teams, agents with the same ``groups`` and ``ticks`` acted together, and ``world_states``
-    and ``next_world_states`` hold the global state if the env has one.
+    trains teams, agents with the same ``groups`` and ``ticks`` acted together, ``team_sizes`` tells
+    how many did, and ``world_states`` and ``next_world_states`` hold any global state.
 
     Args:
         **columns: The arrays, by name.

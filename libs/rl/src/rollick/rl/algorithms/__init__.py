@@ -13,6 +13,8 @@ from rollick.rl.algorithms.cql import CQL, CQLConfig
 from rollick.rl.algorithms.dqn import DQN, ApeX, ApeXConfig, DQNConfig
 from rollick.rl.algorithms.impala import APPO, IMPALA, APPOConfig, IMPALAConfig
 from rollick.rl.algorithms.iql import IQL, IQLConfig
+from rollick.rl.algorithms.mappo import MAPPO, MAPPOConfig
+from rollick.rl.algorithms.poca import POCA, POCAConfig
 from rollick.rl.algorithms.ppo import PPO, PPOConfig
 from rollick.rl.algorithms.sac import SAC, SACConfig
 from rollick.rl.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
@@ -26,7 +28,9 @@ __all__ = [
     "DQN",
     "IMPALA",
     "IQL",
+    "MAPPO",
     "MARWIL",
+    "POCA",
     "PPO",
     "SAC",
     "TD3",
@@ -43,11 +47,13 @@ __all__ = [
     "DQNConfig",
     "IMPALAConfig",
     "IQLConfig",
+    "MAPPOConfig",
     "MARWILConfig",
     "OffPolicy",
     "OffPolicyConfig",
     "Offline",
     "OfflineConfig",
+    "POCAConfig",
     "PPOConfig",
     "QActorCritic",
     "QActorCriticConfig",

@@ -1,7 +1,7 @@
 """What the policy-gradient algorithms share: their keys, their plan and most of their loss."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -109,6 +109,7 @@ class ActorCritic(Algorithm):
     Args:
         config: The run's settings.
         policy: The policy to improve.
+        make_critic: Builds the critic, given the policy and the number of reward signals.
 
     Attributes:
         critic: Estimates a value for each reward signal.
@@ -116,10 +117,15 @@ class ActorCritic(Algorithm):
 
     config: ActorCriticConfig
 
-    def __init__(self, config: ActorCriticConfig, policy: Policy) -> None:
+    def __init__(
+        self,
+        config: ActorCriticConfig,
+        policy: Policy,
+        make_critic: Callable[[Policy, int], StateCritic] = StateCritic,
+    ) -> None:
         super().__init__(config, policy)
         self.steps_per_iteration = config.num_envs * config.rollout_steps
-        self.critic = StateCritic(policy, len(self.rewards))
+        self.critic = make_critic(policy, len(self.rewards))
         self.reward_scalers = nn.ModuleList(map(RewardScaler, self.rewards.gammas))
         rows = min(max(min(config.minibatch_size, self.steps_per_iteration), 256), 1024)
         self.estimate_values = ValueEstimator(
@@ -164,15 +170,18 @@ class ActorCritic(Algorithm):
         if states is not None:
             restarts = np.roll(batch.trajectory_ends(), 1).astype(np.float32)
             examples = examples.replace(critic_states=states, restarts=restarts)
-        values, advantages, targets = self._advantages(batch, states)
+        found = self.appraise(batch, states, past_ends=not self.rewards.is_episodic.all())
+        examples = examples.replace(**self.estimates(batch, found).columns)
+        values, advantages, targets = (examples[key] for key in ("values", "advantages", "targets"))
         if config.normalize_advantages:
             advantages = standardize(advantages)
         if not config.ratio_per_dimension:
             examples = examples.replace(log_probs=batch["log_probs"].sum(axis=1))
+        examples = self.arrange(examples.replace(advantages=advantages.astype("f")), batch)
         if self.cloning:
-            examples = examples.replace(**self.cloning.columns(len(batch), int(self.steps), rng))
+            examples = examples.replace(**self.cloning.columns(len(examples), int(self.steps), rng))
         metrics = self.learner.learn(
-            examples.replace(advantages=advantages.astype("f"), values=values, targets=targets),
+            examples,
             settings,
             minibatch_size=min(config.minibatch_size, self.steps_per_iteration),
             epochs=config.epochs,
@@ -195,13 +204,12 @@ class ActorCritic(Algorithm):
         terms["kl"] = ratio - 1 - log_ratio
         if is_split:
             terms = {name: term.mean(1) for name, term in terms.items()}
-        errors = self.value_errors(values, batch, settings)
-        value_loss = errors.squeeze(1) if errors.shape[1] == 1 else errors.mean(1)
+        terms |= self.critic_terms(values, batch, settings)
         entropy = self._entropy(distribution)
-        loss = terms["policy_loss"] + config.value_weight * value_loss
+        loss = terms["policy_loss"] + terms.pop("loss")
         if config.entropy_weight != Schedule(start=0):
             loss = loss - settings["entropy_weight"] * entropy
-        terms = {"loss": loss, **terms, "value_loss": value_loss, "entropy": entropy}
+        terms = {"loss": loss, **terms, "entropy": entropy}
         return self.cloning.add_to(terms, batch, settings) if self.cloning else terms
 
     def evaluate(self, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
@@ -215,6 +223,14 @@ class ActorCritic(Algorithm):
             features, _ = trunk(inputs, recall._replace(states=batch.get("critic_states")))
         return distribution, self.critic.dense(features)
 
+    def critic_terms(
+        self, outputs: Tensor, batch: Minibatch, settings: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        """Return the critic's share of each row's ``loss``, and its parts."""
+        errors = self.value_errors(outputs, batch, settings)
+        value_loss = errors.squeeze(1) if errors.shape[1] == 1 else errors.mean(1)
+        return {"loss": self.config.value_weight * value_loss, "value_loss": value_loss}
+
     def value_errors(
         self, values: Tensor, batch: Minibatch, settings: Mapping[str, Tensor]
     ) -> Tensor:
@@ -222,20 +238,20 @@ class ActorCritic(Algorithm):
         error: Tensor = values - batch["targets"]
         return error * error
 
-    def _entropy(self, distribution: ActionDistribution) -> Tensor:
-        cut = self.policy.head.continuous
-        if not self.config.entropy_per_branch or cut < 2:
-            return distribution.entropy()
-        parts = distribution.entropies()
-        return torch.cat([parts[:, :cut] / cut, parts[:, cut:]], 1).sum(1)
+    def arrange(self, examples: SampleBatch, batch: SampleBatch) -> SampleBatch:
+        """Return a batch's examples in the order that the learner cuts into windows."""
+        return examples
 
-    def _advantages(
-        self, batch: SampleBatch, states: NDArray[Any] | None
-    ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-        """Return each signal's values, the sum of their advantages, and each one's targets."""
-        signals = self.rewards
-        past_ends = not signals.is_episodic.all()
+    def appraise(
+        self, batch: SampleBatch, states: NDArray[Any] | None, *, past_ends: bool
+    ) -> dict[str, NDArray[Any]]:
+        """Return each row's ``values`` and ``next_values``, given the critic's memory."""
         values, next_values = self.estimate_values(batch, states, past_ends=past_ends)
+        return {"values": values, "next_values": next_values}
+
+    def estimates(self, batch: SampleBatch, found: Mapping[str, NDArray[Any]]) -> SampleBatch:
+        """Return each signal's ``values`` and ``targets``, and the sum of their ``advantages``."""
+        signals, values, next_values = self.rewards, found["values"], found["next_values"]
         total, targets = np.zeros(len(batch)), np.empty_like(values)
         for n, rewards in enumerate(signals(batch).T):
             own = batch.replace(rewards=rewards)
@@ -249,7 +265,14 @@ class ActorCritic(Algorithm):
                 own, values[:, n], next_values[:, n], signals.gammas[n]
             )
             total += advantages
-        return values, total, targets
+        return SampleBatch(values=values, advantages=total, targets=targets)
+
+    def _entropy(self, distribution: ActionDistribution) -> Tensor:
+        cut = self.policy.head.continuous
+        if not self.config.entropy_per_branch or cut < 2:
+            return distribution.entropy()
+        parts = distribution.entropies()
+        return torch.cat([parts[:, :cut] / cut, parts[:, cut:]], 1).sum(1)
 
 
 def clipped_surrogate(ratio: Tensor, advantages: Tensor, clip: Tensor) -> dict[str, Tensor]:

@@ -11,6 +11,8 @@ from rollick.rl.algorithms.cql import CQL
 from rollick.rl.algorithms.dqn import DQN, ApeX
 from rollick.rl.algorithms.impala import APPO, IMPALA
 from rollick.rl.algorithms.iql import IQL
+from rollick.rl.algorithms.mappo import MAPPO
+from rollick.rl.algorithms.poca import POCA
 from rollick.rl.algorithms.ppo import PPO
 from rollick.rl.algorithms.sac import SAC
 from rollick.rl.algorithms.td3 import DDPG, TD3
@@ -24,6 +26,8 @@ ALGORITHMS: Mapping[str, type[Algorithm]] = {
     "sac": SAC,
     "td3": TD3,
     "ddpg": DDPG,
+    "mappo": MAPPO,
+    "poca": POCA,
     "bc": BC,
     "marwil": MARWIL,
     "iql": IQL,

@@ -41,6 +41,7 @@ class Trajectories:
         if logs_teams:
             self._add_column("groups", (), np.int64)
             self._add_column("ticks", (), np.int64)
+            self._add_column("team_sizes", (), np.int64)
         self._stats: list[tuple[slice, Mapping[str, NDArray[np.float64]]]] = []
         # Of each agent's unfinished episode, by agent id.
         self._returns, self._lengths = np.zeros(0), np.zeros(0, np.int64)
@@ -177,10 +178,9 @@ class Trajectories:
         # An agent with no group is a group of one. Odd and even keep the two kinds of id apart.
         alone = 2 * events.agents + 1
         groups = events.groups
-        columns["groups"][rows] = (
-            alone if groups is None else np.where(groups < 0, alone, 2 * groups)
-        )
-        columns["ticks"][rows] = tick
+        groups = alone if groups is None else np.where(groups < 0, alone, 2 * groups)
+        columns["groups"][rows], columns["ticks"][rows] = groups, tick
+        columns["team_sizes"][rows] = np.bincount(groups)[groups]
         if states is not None:
             if "world_states" not in columns:
                 self._add_column("world_states", states.shape[1:], states.dtype)

@@ -16,6 +16,8 @@ from rollick.rl.execution._returns import (
     vtrace,
 )
 from rollick.rl.execution._targets import Target
+from rollick.rl.execution._team_critics import TeamCritic
+from rollick.rl.execution._teams import TeamSteps, WaitingRoom
 from rollick.rl.execution._values import ValueEstimator
 
 __all__ = [
@@ -36,7 +38,10 @@ __all__ = [
     "Stage",
     "StateCritic",
     "Target",
+    "TeamCritic",
+    "TeamSteps",
     "ValueEstimator",
+    "WaitingRoom",
     "discounted_sums",
     "estimate_advantages",
     "standardize",

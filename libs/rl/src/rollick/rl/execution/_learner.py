@@ -135,6 +135,10 @@ class Learner(nn.Module):
         self._results.append(means)
         return priorities[0] if priorities else None
 
+    def set_window(self, rows: int) -> None:
+        """Change how many consecutive rows stay together. The next step is captured anew."""
+        self._window, self._versions[0] = rows, -1
+
     def report(self) -> dict[str, float]:
         """Return the mean of each of the loss's terms, and of ``grad_norm``, since the last report.
 

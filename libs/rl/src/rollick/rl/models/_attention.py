@@ -23,17 +23,30 @@ class SetAttention(nn.Module):
 
     def forward(self, members: Tensor, present: Tensor) -> Tensor:
         """Summarise ``(rows, n, width)`` members. ``present`` is 1 or 0 for each, ``(rows, n)``."""
+        mixed = self.attend(members, None, present.unsqueeze(1)) * present.unsqueeze(2)
+        return mixed.sum(1) / present.sum(1, keepdim=True).clamp(min=1.0)
+
+    def attend(self, members: Tensor, others: Tensor | None, visible: Tensor) -> Tensor:
+        """Return each member, mixed with what it sees.
+
+        Args:
+            members: Who looks, ``(rows, n, width)``.
+            others: What they look at, of the same shape. By default, each other.
+            visible: 1 where a member may see another, ``(rows, n, n)`` or ``(rows, 1, n)``.
+        """
         rows, count, width = members.shape
-        members = _standardized(members)
+        members, visible = _standardized(members), visible.unsqueeze(1)
+        parts = self.project(members).chunk(3, 2)
+        if others is not None:
+            parts = parts[0], *self.project(_standardized(others)).chunk(3, 2)[1:]
         queries, keys, values = (
-            part.reshape(rows, count, self._heads, -1).transpose(1, 2)
-            for part in self.project(members).chunk(3, 2)
+            part.reshape(rows, count, self._heads, -1).transpose(1, 2) for part in parts
         )
         scores = queries @ keys.transpose(2, 3) * (1 / math.sqrt(width // self._heads))
-        weights = (scores + (present.view(rows, 1, 1, count) - 1) * 1e9).softmax(3)
+        # A member with nobody in sight would otherwise see everybody alike.
+        weights = (scores + (visible - 1) * 1e9).softmax(3) * visible
         attended = (weights @ values).transpose(1, 2).reshape(rows, count, width)
-        mixed = _standardized(members + self.mix(attended)) * present.unsqueeze(2)
-        return mixed.sum(1) / present.sum(1, keepdim=True).clamp(min=1.0)
+        return _standardized(members + self.mix(attended))
 
 
 def _standardized(x: Tensor) -> Tensor:

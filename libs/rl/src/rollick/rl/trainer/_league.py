@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,14 @@ class League:
             others = {players[agent] for other in teams if other is not team for agent in other}
             for policy_id in {players[agent] for agent in team}:
                 self._rivals[policy_id] = sorted({*self._rivals[policy_id], *others})
+        groups = [{(one.behavior, players[one]) for one in team} for team in teams]
+        for behavior, policy_id in (one for a, b in combinations(groups, 2) for one in a & b):
+            if policy_id in roster.trainable and roster.algorithm(policy_id).trains_teams:
+                raise UsageError(
+                    f"'{policy_id}' is trained as a team, but its agents of the behaviour "
+                    f"'{behavior}' are on rival teams, and would count as one. Use ppo, or map "
+                    "each team to a policy of its own."
+                )
         numbers = {agent.name: n for n, team in enumerate(teams) for agent in team}
         return numbers, list(dict.fromkeys(players.values()))
 
