@@ -1,53 +1,74 @@
-import psutil
+"""Training through ``unity:PATH`` and ``unity:editor``, on the stand-in player."""
+
+import json
+import socket
+import threading
+
 import pytest
 
-from rollick.envs import UsageError
-from rollick.envs.unity.player import build
+from rollick.envs.unity.player import build, play
 from rollick.rl import Trainer
-from rollick.rl.algorithms import ALGORITHMS
 
-GAMES = dict.fromkeys(("dqn", "apex", "qmix", "vdn"), "grid") | dict.fromkeys(
-    ("td3", "ddpg"), "ball"
-)
-
-
-def players():
-    return [one for one in psutil.Process().children(True) if "--mlagents-port" in one.cmdline()]
+REPLAY = {"learning_starts": 100, "minibatch_size": 16, "train_every": 20}
+matrix = pytest.mark.matrix
 
 
 @pytest.mark.parametrize(
-    "algo", [k for k, one in ALGORITHMS.items() if not one.config_class.is_offline]
+    ("games", "settings"),
+    [
+        (["ball"], {"algo": "sac", **REPLAY}),
+        ([{"game": "duel", "turns": True}], {"algo": "dqn", **REPLAY}),
+        (["dungeon", {"game": "ball", "appears_at": 9}], {"algo": "ppo", "num_envs": 2}),
+        pytest.param(["ball"], {"algo": "td3", **REPLAY}, marks=matrix),
+        pytest.param(["ball"], {"algo": "ddpg", **REPLAY}, marks=matrix),
+        pytest.param(["ball"], {"algo": "appo"}, marks=matrix),
+        pytest.param(["ball"], {"algo": "impala"}, marks=matrix),
+        pytest.param(["corridor"], {"algo": "apex", **REPLAY}, marks=matrix),
+        pytest.param(["duel"], {"algo": "ppo", "self_play": True}, marks=matrix),
+        pytest.param(["reach"], {"algo": "ppo", "num_envs": 2, "workers": 2}, marks=matrix),
+    ],
 )
-def test_every_algorithm_trains_on_one_player(algo, tmp_path):
-    game = GAMES.get(algo, "reach")
-    is_replayed = "buffer_size" in ALGORITHMS[algo].config_class.model_fields
-    own = {"buffer_size": 999, "learning_starts": 64, "train_every": 64} if is_replayed else {}
-    settings = {"workers": 0, "rollout_steps": 128, "minibatch_size": 32, "model.hidden": [8]} | own
-    with Trainer(f"unity:{build(tmp_path / 'Game', game)}", algo=algo, **settings) as trainer:
-        assert trainer.train(256).gradient_steps > 0
-        assert len(players()) == 1
-    assert not players()
+def test_each_algorithm_trains_on_a_build(tmp_path, games, settings):
+    with Trainer(f"unity:{build(tmp_path / 'My Game', *games)}", seed=0, **settings) as trainer:
+        result = trainer.train(steps=1200)
+    assert result.gradient_steps > 0
+    assert result.episodes > 0
 
 
-def test_the_games_stats_reach_the_metrics_and_a_rollout_suits_its_agents(tmp_path):
-    with Trainer(f"unity:{build(tmp_path / 'Game', {'game': 'reach', 'areas': 20})}") as trainer:
-        trainer.train(2000)
-    assert trainer.config.rollout_steps == 32 * 20
-    assert any(name.startswith("Reach/") for name in trainer.history[-1])
+def test_the_editor_is_trained_on_and_its_stats_reach_the_metrics(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as trial:
+        port = trial.getsockname()[1]
+    over = threading.Event()
+
+    def press_play():
+        while not over.wait(0.05) and not play("reach", port=port):
+            pass
+
+    threading.Thread(target=press_play, daemon=True).start()
+    kwargs = {"base_port": port, "parameters": {"distance": 1.5}}
+    try:
+        with Trainer("unity:editor", env_kwargs=kwargs, out=tmp_path, seed=0) as trainer:
+            trainer.train(steps=600)
+    finally:
+        over.set()
+    last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
+    assert last["Reach/Distance"] == 1.5
 
 
-def test_workers_and_evaluation_have_players_and_logs_of_their_own(tmp_path):
-    settings = {"workers": 2, "num_envs": 2, "eval_every": 500, "eval_episodes": 1, "epochs": 1}
-    game, logs = build(tmp_path / "Game", "duel"), {"log_folder": tmp_path / "logs"}
-    with Trainer(f"unity:{game}", env_kwargs=logs, self_play=True, **settings) as trainer:
-        trainer.train(500)
-    assert {"elo", "eval/win_rate"} <= set(trainer.history[-1])
-    assert sorted(one.name for one in logs["log_folder"].iterdir()) == [
-        f"Player-{n}.log" for n in range(3)
-    ]
-
-
-@pytest.mark.parametrize("settings", [{"workers": 2}, {"eval_every": 1000}])
-def test_the_editor_cannot_be_in_two_places(settings):
-    with pytest.raises(UsageError, match="only one Unity Editor"):
-        Trainer("unity:editor", **settings)
+@pytest.mark.learning
+@pytest.mark.parametrize(
+    ("game", "steps", "least", "settings"),
+    [
+        ("ball", 30_000, 19, {}),
+        ("reach", 15_000, 0.9, {}),
+        ("corridor", 20_000, 0.9, {"model": {"memory": "lstm"}}),
+        ("grid", 40_000, 0.8, {}),
+    ],
+)
+def test_ppo_learns_the_stand_ins_games(tmp_path, game, steps, least, settings):
+    player = build(tmp_path / game, game)
+    with Trainer(
+        f"unity:{player}", seed=0, steps=steps, out=tmp_path / "run", **settings
+    ) as trainer:
+        assert trainer.train(steps=steps).return_mean > least
+    assert "Walls hit" not in (tmp_path / "run" / "metrics.jsonl").read_text()

@@ -1,7 +1,10 @@
 """The low-level API, over gRPC, against the stand-in."""
 
+import _thread
 import gc
 import sys
+import threading
+import time
 from uuid import UUID
 
 import numpy as np
@@ -156,6 +159,18 @@ def test_a_nan_is_reported_with_its_behaviour_and_agent(editor):
 def test_each_way_to_lose_the_editor_has_its_error(editor, either_server, settings, error, cause):
     with pytest.raises(error, match=cause):
         editor("ball", settings=settings, timeout_wait=3600).reset()
+
+
+def test_after_ctrl_c_in_a_step_the_next_call_starts_afresh(editor, either_server):
+    env = editor(dict(ends=0), settings={"fault": "slow", "fault_after": 1})
+    env.reset()
+    env.set_actions(RANDOM, ActionTuple(np.ones((12, 2))))
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        env.step()
+        time.sleep(30)
+    env.step()
+    assert env.get_steps(RANDOM)[0].reward.tolist() == [0] * 12
 
 
 def test_it_listens_on_loopback_alone_unless_told_otherwise(editor):

@@ -6,7 +6,7 @@ import time
 import weakref
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,7 @@ from rollick.envs.unity._launch import Launch, find_executable
 from rollick.envs.unity._link import Link, Links
 from rollick.envs.unity._parameters import Parameter, engine_channel, send_parameter
 from rollick.envs.unity._ports import EDITOR_PORT
+from rollick.envs.unity._records import Records
 from rollick.envs.unity._restarts import Restarts
 from rollick.envs.unity._roster import SmallIds
 from rollick.envs.unity._seat import Seat, merge
@@ -52,6 +53,9 @@ class _Player:
     must_reset: bool = True
 
 
+_Turn = tuple[_Player, Mapping[str, Steps]]
+
+
 class UnityBatchEnv(BatchEnv):
     """Unity players, which the env names ``unity:PATH`` and ``unity:editor`` stand for.
 
@@ -62,7 +66,7 @@ class UnityBatchEnv(BatchEnv):
         file_name: The build, or ``None`` for the Editor.
         num_envs: How many players to run.
         seed: Player ``i`` is given ``seed + i``. Unity takes a seed only as it starts.
-        num_areas: As for :class:`UnityEnvironment`, like the next eight.
+        num_areas: How many areas a scene's ``TrainingAreaReplicator`` makes.
         worker_id: The first player's number, for its port and its log.
         base_port: Player ``i`` gets this plus its number. By default, builds get free ports.
         no_graphics: Whether to run without windows.
@@ -141,7 +145,7 @@ class UnityBatchEnv(BatchEnv):
         self._seats = [Seat(self._translators, agent_ids, group_ids) for _ in range(num_envs)]
         self._start, self._seed = start, seed
         self._players: dict[Link, _Player] = {}
-        self._ready: list[tuple[_Player, Mapping[str, Steps]]] | None = None
+        self._ready: list[_Turn] | None = None
         self._latest: Mapping[str, Steps] = {}
         self._close = weakref.finalize(self, self._links.close)
         self._is_fresh = self._has_run = False
@@ -252,7 +256,7 @@ class UnityBatchEnv(BatchEnv):
     def _gather(self, *, everyone: bool) -> None:
         """Take at most one message from each player, waiting for one or for all."""
         self._ready = None
-        ready: dict[int, tuple[_Player, Mapping[str, Steps]]] = {}
+        ready: dict[int, tuple[_Player, Mapping[str, Records]]] = {}
         cut_short: list[Mapping[str, Steps]] = []
         while len(ready) < self.num_envs:
             if not (event := self._links.next_event(wait=everyone or not (ready or cut_short))):
@@ -268,13 +272,13 @@ class UnityBatchEnv(BatchEnv):
                 player.must_reset = False
                 player.link.reset()
             elif player.link.is_waiting:
-                self._add_behaviors(player, message)
-                ready[player.index] = player, self._seats[player.index].translate(message)
-        self._ready = [ready[index] for index in sorted(ready)]
+                ready[player.index] = player, message
+        # In the players' order, so that ids do not depend on who came first.
+        self._ready = [self._translate(*ready[index]) for index in sorted(ready)]
         self._latest = merge([*cut_short, *(steps for _, steps in self._ready)])
 
-    def _add_behaviors(self, player: _Player, names: Iterable[str]) -> None:
-        for name in names:
+    def _translate(self, player: _Player, message: Mapping[str, Records]) -> _Turn:
+        for name in message:
             decoder = player.link.session.decoders[name]
             if name not in self.specs:
                 translator = self._translators[name] = Translator(decoder)
@@ -284,6 +288,7 @@ class UnityBatchEnv(BatchEnv):
                     f"The players of {self.name} differ over {name}: one has {decoder.spec}, and "
                     f"another {self.specs[name]}. Has the build been replaced while in use?"
                 )
+        return player, self._seats[player.index].translate(message)
 
     def _replace(self, player: _Player, error: UnityException) -> None:
         restarts = self._restarts[player.index]

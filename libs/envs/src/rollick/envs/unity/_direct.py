@@ -87,7 +87,6 @@ class _DirectLine(Line):
         self._server = self._core.Server(options, False)
         self._server.register_completion_queue(board.queue)
         self._call: Any = None
-        self._unsent = 0
         self._is_closing = self._is_down = False
 
     def start(self, addresses: Sequence[str]) -> bool:
@@ -107,10 +106,12 @@ class _DirectLine(Line):
         self._is_closing = True
         if self._call is not None:
             self.answer(FAREWELL)
-        self._board.work_until(lambda: not self._unsent, 0.5)
         self._server.shutdown(self._board.queue, self._on_down)
-        self._server.cancel_all_calls()
-        self._board.work_until(lambda: self._is_down, _PATIENCE_SECONDS)
+        # Gently at first, so that the farewell arrives and the client logs no error.
+        self._board.work_until(lambda: self._is_down, 0.5)
+        if not self._is_down:
+            self._server.cancel_all_calls()
+            self._board.work_until(lambda: self._is_down, _PATIENCE_SECONDS)
         if self._is_down:
             self._server.destroy()
 
@@ -125,8 +126,7 @@ class _DirectLine(Line):
             core.SendStatusFromServerOperation(None, status, b"", 0),
             core.ReceiveCloseOnServerOperation(0),
         )
-        self._unsent += 1
-        call.start_server_batch(operations, self._on_sent)
+        call.start_server_batch(operations, _ignore)
 
     def _on_call(self, event: Any) -> None:
         if not event.success or self._is_closing:
@@ -144,8 +144,9 @@ class _DirectLine(Line):
             self._call = call
             self._board.requests.append((self, request))
 
-    def _on_sent(self, _: object) -> None:
-        self._unsent -= 1
-
     def _on_down(self, _: object) -> None:
         self._is_down = True
+
+
+def _ignore(_: object) -> None:
+    """An answer that fails to arrive shows as a player that is lost."""

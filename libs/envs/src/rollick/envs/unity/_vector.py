@@ -23,9 +23,9 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
 
     Args:
         unity_env: The environment, which closing this closes.
-        uint8_visual: As for :class:`UnityToGymWrapper`, like the next two.
+        uint8_visual: Whether images run from 0 to 255.
         flatten_branched: Whether several branches become one Discrete.
-        allow_multiple_obs: Whether observations are tuples.
+        allow_multiple_obs: Whether observations are tuples, as in :class:`UnityToGymWrapper`.
         behavior_names: The behaviours to play, by default all. They must have one spec.
     """
 
