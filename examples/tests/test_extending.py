@@ -3,11 +3,12 @@ from functools import partial
 import numpy as np
 import onnxruntime
 import pytest
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 
 from rollick.envs.testing import Forbidden, Target
-from rollick.rl import Policy, Trainer
+from rollick.rl import ModelConfig, Policy, Trainer
 from rollick.rl.policy import export_onnx
+from rollick.rl.unity import export_unity
 
 
 def test_an_outside_algorithm_gets_masks_memory_and_checkpoints(data_file, tmp_path, caplog):
@@ -40,4 +41,15 @@ def test_a_keras_model_is_captured_learns_resumes_and_exports(algo, data_file, t
         None, {"obs": np.arange(3)}
     )
     assert found.tolist() == policy.get_actions([0, 1, 2]).action.tolist() == [0, 1, 2]
+    assert not caplog.messages
+
+
+def test_a_keras_model_exports_for_unity(data_file, tmp_path, caplog):
+    model = ModelConfig(custom=f"{data_file('examples/keras_model.py')}:Torso")
+    policy = Policy(Box(-1, 1, (4,)), Box(-100, 100, (2,)), model)
+    export_unity(policy, tmp_path / "policy.onnx")
+    obs = np.random.default_rng(0).random((5, 4), np.float32)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    (found,) = session.run(["deterministic_continuous_actions"], {"obs_0": obs})
+    assert found == pytest.approx(policy.get_actions(obs).action, abs=1e-4)
     assert not caplog.messages
