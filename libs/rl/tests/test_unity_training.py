@@ -62,7 +62,7 @@ def test_the_editor_is_trained_on_and_its_stats_reach_the_metrics(tmp_path):
         ("ball", 30_000, 19, {}),
         ("reach", 15_000, 0.9, {}),
         ("corridor", 20_000, 0.9, {"model": {"memory": "lstm"}}),
-        ("grid", 40_000, 0.8, {}),
+        ("grid", 20_000, 0.8, {}),
     ],
 )
 def test_ppo_learns_the_stand_ins_games(tmp_path, game, steps, least, settings):

@@ -71,9 +71,9 @@ def test_spaces_are_known_at_once_and_late_ones_are_added(batch):
     steps = env.step({name: behavior.action_layout.pack([([0.5], [2])] * 12)})
     check_steps(env, steps)
     assert set((steps[name].endings or steps[name].decisions).rewards) == {2.5}
-    assert env.behaviors["GridWorld?team=0"].observation_space.shape == (3, 40, 40)
+    assert env.behaviors["GridWorld?team=0"].observation_space.shape == (3, 36, 36)
     assert steps["GridWorld?team=0"].decisions.masks[:, 0].all()
-    assert env.render().shape == (40, 40, 3)
+    assert env.render().shape == (36, 36, 3)
 
 
 def test_ids_stay_small_however_many_agents_die(batch):

@@ -19,7 +19,7 @@ def test_a_build_passes_gymnasiums_whole_checker(make_build):
     env = UnityEnvironment(make_build(dict(game="grid", areas=1)), base_port=0)
     with UnityToGymWrapper(env, uint8_visual=True) as wrapped:
         check_env(wrapped)
-        assert wrapped.observation_space == Box(0, 255, (3, 40, 40), np.uint8)
+        assert wrapped.observation_space == Box(0, 255, (3, 36, 36), np.uint8)
         assert wrapped.action_space == Discrete(5)
 
 
