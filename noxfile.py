@@ -127,8 +127,9 @@ def mlagents(session: nox.Session) -> None:
     """Install ML-Agents, and hold the Unity bridge and its stand-in to it. Needs Linux."""
     find = "from benchmarks.peers import python_for; print(python_for('ML-Agents'))"
     python = str(session.run("python", "-c", find, silent=True, stderr=None)).split()[-1]
-    tests, found = "libs/envs/tests/unity/test_mlagents.py", {"MLAGENTS_PYTHON": python}
-    session.run(*ISOLATED, "-m", "peers", tests, *session.posargs, env=found, external=True)
+    tests = "libs/envs/tests/unity/test_mlagents.py", "libs/rl/tests/test_unity_peer_models.py"
+    found = {"MLAGENTS_PYTHON": python}
+    session.run(*ISOLATED, "-m", "peers", *tests, *session.posargs, env=found, external=True)
 
 
 @nox.session(default=False)

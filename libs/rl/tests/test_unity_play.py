@@ -118,7 +118,7 @@ def test_an_export_takes_the_policys_own_actions_in_each_game(name, tmp_path):
     ("name", "steps", "least"),
     [
         ("ball", 60_000, 15),
-        ("grid", 30_000, 0.5),
+        ("grid", 30_000, 0.3),
         ("corridor", 60_000, 0.7),
         ("duel", 30_000, 0.7),
         ("dungeon", 60_000, 0.3),

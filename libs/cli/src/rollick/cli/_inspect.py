@@ -36,8 +36,11 @@ def export(
     if out.exists() and out.suffix.lower() != ".onnx":
         raise UsageError(f"{out} exists and is not an ONNX model, so it is left as it is.")
     write = export_unity if form == "unity" else export_onnx
-    write(load_policy(read_checkpoint(run, which), pairs, policy_id), out, **options)
+    checkpoint = read_checkpoint(run, which)
+    write(load_policy(checkpoint, pairs, policy_id), out, **options)
     report.say(f"Wrote {out}")
+    if form == "unity" and checkpoint.description.get("config", {}).get("wrappers"):
+        report.say("The run's wrappers are not in the model, so the scene must do their work.")
 
 
 def check(source: str, pairs: Sequence[str], report: Report) -> None:

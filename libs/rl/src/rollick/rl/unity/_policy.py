@@ -54,7 +54,7 @@ class UnityModelPolicy(ScriptedPolicy):
     @staticmethod
     def reads(path: str | PathLike[str]) -> bool:
         """Tell whether a path names a model, and not a run or a checkpoint."""
-        return Path(path).suffix.lower() == ".onnx" and not Path(path).expanduser().is_dir()
+        return str(path).lower().endswith(".onnx") and not Path(path).expanduser().is_dir()
 
     def act(
         self,
