@@ -34,7 +34,7 @@ ACTIONS = {
     "flags": MultiBinary(2),
     "hybrid": Dict(gear=Discrete(3), move=Tuple([Box(0, 1, (1,)), MultiDiscrete([2, 2])])),
 }
-ONLY = dict.fromkeys(("dqn", "apex"), ("discrete", "branches", "flags"))
+ONLY = dict.fromkeys(("dqn", "apex", "qmix", "vdn"), ("discrete", "branches", "flags"))
 ONLY |= dict.fromkeys(("td3", "ddpg"), ("box",))
 
 CASES = [
@@ -50,7 +50,7 @@ def covering_subset():
     """Return few cases, among which every algorithm and every value of every axis occurs."""
     rng, chosen = np.random.default_rng(0), []
     families = {"appo": "ppo", "impala": "ppo", "apex": "dqn", "ddpg": "td3"}
-    families |= {"mappo": "ppo", "poca": "ppo"}
+    families |= {"mappo": "ppo", "poca": "ppo", "qmix": "dqn", "vdn": "dqn"}
 
     def needs(case):
         return {

@@ -16,6 +16,7 @@ from rollick.rl.algorithms.iql import IQL, IQLConfig
 from rollick.rl.algorithms.mappo import MAPPO, MAPPOConfig
 from rollick.rl.algorithms.poca import POCA, POCAConfig
 from rollick.rl.algorithms.ppo import PPO, PPOConfig
+from rollick.rl.algorithms.qmix import QMIX, VDN, QMIXConfig, VDNConfig
 from rollick.rl.algorithms.sac import SAC, SACConfig
 from rollick.rl.algorithms.td3 import DDPG, TD3, DDPGConfig, TD3Config
 
@@ -32,8 +33,10 @@ __all__ = [
     "MARWIL",
     "POCA",
     "PPO",
+    "QMIX",
     "SAC",
     "TD3",
+    "VDN",
     "APPOConfig",
     "ActorCritic",
     "ActorCriticConfig",
@@ -57,9 +60,11 @@ __all__ = [
     "PPOConfig",
     "QActorCritic",
     "QActorCriticConfig",
+    "QMIXConfig",
     "SACConfig",
     "SelfPlayConfig",
     "TD3Config",
+    "VDNConfig",
     "WeightedConfig",
     "find_algorithm",
 ]

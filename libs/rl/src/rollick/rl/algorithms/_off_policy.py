@@ -135,18 +135,21 @@ class OffPolicy(Algorithm):
     Args:
         config: The run's settings.
         policy: The policy to improve.
+        team: If it replays team steps, the ``dtype`` of its ``TeamFrames``.
     """
 
     config: OffPolicyConfig
     replay: ReplayBuffer
 
-    def __init__(self, config: OffPolicyConfig, policy: Policy) -> None:
+    def __init__(
+        self, config: OffPolicyConfig, policy: Policy, team: np.dtype[Any] | None = None
+    ) -> None:
         super().__init__(config, policy)
         rollout = config.rollout_steps or max(config.steps_per_round // config.num_envs, 1)
         self.steps_per_iteration = config.num_envs * rollout
         alpha = config.priority_alpha if config.prioritized else 0
         if not config.is_offline:
-            self.replay = ReplayBuffer(config.buffer_size, policy, alpha=alpha)
+            self.replay = ReplayBuffer(config.buffer_size, policy, alpha=alpha, team=team)
         self._source = self.replay if config.input is None else self._mix(config.input)
         self.cloning: Cloning | None = None
         self._stage = Stage(policy.device)
@@ -157,7 +160,8 @@ class OffPolicy(Algorithm):
             self._draws = max(config.minibatch_size // length, 1)
             self._window = config.burn_in + length + config.n_step
         row = np.zeros((1, *policy.encoder.layout.shape), policy.encoder.dtype)
-        fitting = _MOST_BYTES_AT_ONCE // (2 * row.nbytes * self._draws * self._window)
+        each = row.nbytes if team is None else team.itemsize
+        fitting = _MOST_BYTES_AT_ONCE // (2 * each * self._draws * self._window)
         self._at_once = min(max(fitting, 1), _MOST_MINIBATCHES_AT_ONCE)
 
     @abstractmethod
@@ -200,7 +204,9 @@ class OffPolicy(Algorithm):
         encode = self.policy.encoder
         if self._window == 1:
             return trunk.forward(encode(batch["next_obs" if ahead else "obs"]))[0]
-        recall = Recall(batch["states"] if is_policys else None, self._window)
+        recall = Recall(
+            batch["states"] if is_policys else None, self._window, batch.get("restarts")
+        )
         found = trunk.forward(encode(batch["obs"]), recall)[0]
         if not ahead:
             return found
@@ -211,18 +217,23 @@ class OffPolicy(Algorithm):
     ) -> dict[str, float]:
         """Store the batch, and take the gradient steps that it pays for."""
         config, metrics = self.config, {}
-        self.replay.add(batch)
+        stored = self.remember(batch)
         before = int(self.steps) - config.learning_starts
         due = int(max(before + len(batch), 0) / config.train_every)
         due -= int(max(before, 0) / config.train_every)
         # A run that is resumed without its buffer must fill one again first.
-        if self.replay.span.stop < config.learning_starts:
+        if stored < max(config.learning_starts, 1):
             due = 0
         for done in range(0, due, self._at_once):
             metrics = self.replay_and_update(min(self._at_once, due - done), settings, rng)
         if not config.prioritized:
             del settings["priority_beta"]
         return metrics
+
+    def remember(self, batch: SampleBatch) -> int:
+        """Store a batch, and return about how many steps the buffer has ever been given."""
+        self.replay.add(batch)
+        return self.replay.span.stop
 
     def replay_and_update(
         self, count: int, settings: dict[str, float], rng: np.random.Generator
@@ -266,11 +277,14 @@ class OffPolicy(Algorithm):
             normalizes=config.is_offline and config.init_from is None,
         )
 
+    def _earned(self, steps: SampleBatch) -> NDArray[Any]:
+        return self.rewards.forward(steps)
+
     def _replayed(self, ids: NDArray[np.int64]) -> SampleBatch:
         config, signals = self.config, self.rewards
         options: dict[str, Any] = {"gamma": signals.gammas, "steps": config.n_step}
         # Learned rewards are worked out now, as what was new when it was stored no longer is.
-        options["rewards"] = signals if len(signals) > 1 else None
+        options["rewards"] = self._earned if len(signals) > 1 else None
         if self._window == 1:
             batch = self._source.transitions(ids, **options)
         else:

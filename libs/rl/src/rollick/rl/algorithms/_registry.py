@@ -14,6 +14,7 @@ from rollick.rl.algorithms.iql import IQL
 from rollick.rl.algorithms.mappo import MAPPO
 from rollick.rl.algorithms.poca import POCA
 from rollick.rl.algorithms.ppo import PPO
+from rollick.rl.algorithms.qmix import QMIX, VDN
 from rollick.rl.algorithms.sac import SAC
 from rollick.rl.algorithms.td3 import DDPG, TD3
 
@@ -28,6 +29,8 @@ ALGORITHMS: Mapping[str, type[Algorithm]] = {
     "ddpg": DDPG,
     "mappo": MAPPO,
     "poca": POCA,
+    "qmix": QMIX,
+    "vdn": VDN,
     "bc": BC,
     "marwil": MARWIL,
     "iql": IQL,

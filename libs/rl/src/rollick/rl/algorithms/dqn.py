@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from rollick.rl._settings import Code, Integer, Real
 from rollick.rl.algorithms._off_policy import OffPolicy, OffPolicyConfig
@@ -94,16 +95,24 @@ class DQN(OffPolicy):
     Args:
         config: The run's settings, as a :class:`DQNConfig`.
         policy: The policy to improve.
+        team: If it replays team steps, the ``dtype`` of its ``TeamFrames``.
     """
 
     config_class: ClassVar[type[DQNConfig]] = DQNConfig
     config: DQNConfig
 
-    def __init__(self, config: DQNConfig, policy: Policy) -> None:
-        super().__init__(config, policy)
-        self.learner = self.make_learner(policy.network, self.loss)
+    def __init__(
+        self, config: DQNConfig, policy: Policy, team: np.dtype[Any] | None = None
+    ) -> None:
+        super().__init__(config, policy, team)
+        learned = self.with_helpers(policy.network)
+        self.learner = self.make_learner(learned, self.loss)
         twin = Network(policy.encoder, policy.model_config, policy.head.size)
-        self.target = Target(twin, policy.network, self.learner)
+        self.target = Target(self.with_helpers(twin), learned, self.learner)
+
+    def with_helpers(self, network: Network) -> nn.Module:
+        """Return all that is learned along with the policy's network, or with its twin."""
+        return network
 
     def update(self, rows: NDArray[Any], weights: NDArray[Any], number: int) -> NDArray[Any] | None:
         """Take a step, and move the target network if it is due."""
@@ -114,18 +123,10 @@ class DQN(OffPolicy):
 
     def loss(self, batch: Minibatch, settings: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the Huber loss of each row's value, or the cross-entropy of its distribution."""
-        network, head = self.policy.network, self.policy.head
+        head = self.policy.head
         assert isinstance(head, QValueHead)
         rewards, discounts = batch["rewards"].sum(1, keepdim=True), batch["discounts"][:, :1]
-        with torch.no_grad():
-            future = self._outputs(self.target.network, batch, ahead=True)
-            judge = future
-            if self.config.double:
-                judge = self._outputs(network.eval(), batch, ahead=True)
-                network.train()
-            best = chosen(head.table(future), head(judge, batch.get("next_masks")).mode())
-        taken = chosen(head.table(self._outputs(network, batch)), batch["actions"])
-
+        taken, best = self.action_values(batch, self.target.network)
         if self.config.atoms == 1:
             values = taken.squeeze(2)
             errors = values - (rewards + discounts * best.mean(1))
@@ -140,6 +141,19 @@ class DQN(OffPolicy):
             values = (taken.softmax(2) * head.support).sum(2)
         terms = {"loss": loss, "q_mean": values.mean(1)}
         return terms | {"priority": priority} if self.config.prioritized else terms
+
+    def action_values(self, batch: Minibatch, target: Network) -> tuple[Tensor, Tensor]:
+        """Return ``(rows, branches, atoms)`` for the action taken, and the target's best next."""
+        network, head = self.policy.network, self.policy.head
+        assert isinstance(head, QValueHead)
+        with torch.no_grad():
+            future = self._outputs(target, batch, ahead=True)
+            judge = future
+            if self.config.double:
+                judge = self._outputs(network.eval(), batch, ahead=True)
+                network.train()
+            best = chosen(head.table(future), head(judge, batch.get("next_masks")).mode())
+        return chosen(head.table(self._outputs(network, batch)), batch["actions"]), best
 
     def _outputs(self, network: Any, batch: Minibatch, *, ahead: bool = False) -> Tensor:
         features = self.features(network.trunk, batch, ahead=ahead, is_policys=True)

@@ -7,6 +7,7 @@ from rollick.rl.execution._columns import Inference, Minibatch, Stage
 from rollick.rl.execution._critics import ActionCritic, StateCritic
 from rollick.rl.execution._learner import DivergedError, Learner, Loss
 from rollick.rl.execution._logged import ReplayMix
+from rollick.rl.execution._mixer import Mixer
 from rollick.rl.execution._replay import ReplayBuffer
 from rollick.rl.execution._returns import (
     RewardScaler,
@@ -17,6 +18,7 @@ from rollick.rl.execution._returns import (
 )
 from rollick.rl.execution._targets import Target
 from rollick.rl.execution._team_critics import TeamCritic
+from rollick.rl.execution._team_frames import TeamFrames
 from rollick.rl.execution._teams import TeamSteps, WaitingRoom
 from rollick.rl.execution._values import ValueEstimator
 
@@ -32,6 +34,7 @@ __all__ = [
     "Learner",
     "Loss",
     "Minibatch",
+    "Mixer",
     "ReplayBuffer",
     "ReplayMix",
     "RewardScaler",
@@ -39,6 +42,7 @@ __all__ = [
     "StateCritic",
     "Target",
     "TeamCritic",
+    "TeamFrames",
     "TeamSteps",
     "ValueEstimator",
     "WaitingRoom",

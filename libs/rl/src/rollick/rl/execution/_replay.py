@@ -27,6 +27,7 @@ class ReplayBuffer:
         capacity: How many observations it holds. An episode has one more than it has transitions.
         policy: Whose transitions it will hold.
         alpha: The power to which priorities are raised. With 0, draws are uniform.
+        team: If its rows are those of :class:`TeamFrames`, their ``dtype``.
 
     Attributes:
         nbytes: The memory that it takes once full.
@@ -47,14 +48,22 @@ class ReplayBuffer:
         (100, (32, 4))
     """
 
-    def __init__(self, capacity: int, policy: Policy, *, alpha: float = 0.0) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        policy: Policy,
+        *,
+        alpha: float = 0.0,
+        team: np.dtype[Any] | None = None,
+    ) -> None:
+        slots = 1 if team is None else team["present"].shape[0]
         self._ring = ring = Ring(
             capacity,
-            policy.observation_space,
-            policy.encoder.dtype,
-            action_width=policy.head.width,
-            mask_width=sum(policy.head.branches),
-            state_width=policy.memory_size,
+            policy.observation_space if team is None else None,
+            policy.encoder.dtype if team is None else team,
+            action_width=slots * policy.head.width,
+            mask_width=slots * sum(policy.head.branches),
+            state_width=slots * policy.memory_size,
         )
         each = sum(column.nbytes for column in ring.blank(1).values()) + _BOOKKEEPING_BYTES
         self.capacity = capacity

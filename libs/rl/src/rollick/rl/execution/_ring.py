@@ -41,14 +41,14 @@ class Ring:
     def __init__(
         self,
         capacity: int,
-        space: Space[Any],
+        space: Space[Any] | None,
         obs_dtype: np.dtype[Any],
         *,
         action_width: int,
         mask_width: int,
         state_width: int,
     ) -> None:
-        shape = Layout(space).shape
+        shape = () if space is None else Layout(space).shape
         self.capacity, self._is_stack = capacity, isinstance(space, Stacked)
         self.depth = shape[0] if self._is_stack else 1
         self._forms: dict[str, tuple[Any, tuple[int, ...]]] = {

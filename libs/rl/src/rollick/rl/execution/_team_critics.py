@@ -79,7 +79,7 @@ class TeamCritic(StateCritic):
         """Return each member's value for each signal. ``world_states`` has a row for each step."""
         if self.world is None:
             seen = self.attention.attend(members, None, present.unsqueeze(1))
-            return _judged(self.value, seen, _headcount(present))
+            return _judged(self.value, seen, headcount(present))
         return _judged(self.value, members, self.world(world_states))
 
     def baselines(self, members: Tensor, present: Tensor, actions: Tensor) -> Tensor:
@@ -95,10 +95,10 @@ class TeamCritic(StateCritic):
         places = torch.arange(slots, device=members.device)
         others = present.unsqueeze(1) * (places.unsqueeze(1) != places).float()
         seen = self.baseline_attention.attend(members, deeds, others)
-        return _judged(self.baseline, seen, _headcount(present))
+        return _judged(self.baseline, seen, headcount(present))
 
 
-def _headcount(present: Tensor) -> Tensor:
+def headcount(present: Tensor) -> Tensor:
     """Return what attention, being a mean, cannot tell: how many there are."""
     return present.sum(1, keepdim=True).clamp(min=1.0).log()
 
