@@ -88,8 +88,8 @@ def learning(session: nox.Session) -> None:
 @nox.session(default=False)
 def matrix(session: nox.Session) -> None:
     """Take every algorithm through every space, memory and mask that it supports."""
-    tests = "libs/rl/tests/test_matrix.py"
-    session.run("pytest", "--numprocesses=auto", "-m", "", tests, *session.posargs)
+    tests = "libs/rl/tests/test_matrix.py", "libs/rl/tests/test_teams.py"
+    session.run("pytest", "--numprocesses=auto", "-m", "not learning", *tests, *session.posargs)
 
 
 @nox.session(default=False)

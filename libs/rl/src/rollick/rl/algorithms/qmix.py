@@ -95,7 +95,7 @@ class VDN(DQN):
 
     def mix(self, networks: Any, values: Tensor, batch: Minibatch, prefix: str) -> Tensor:
         """Return each team's value, from its members' and the columns that have a prefix."""
-        return (values * batch[f"{prefix}present"]).sum(1)
+        return torch.sum(values * batch[f"{prefix}present"], 1)
 
     def remember(self, batch: SampleBatch) -> int:
         """Store the team steps that are complete."""

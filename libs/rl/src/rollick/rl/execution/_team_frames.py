@@ -92,17 +92,18 @@ class TeamFrames:
         joining = steps.sum(joins)
         together = joins & (joining == steps.sizes)[steps.of]
         slots[pieces[together]] = steps.ranks[together]
-        for step in np.flatnonzero((joining > 0) & (joining < steps.sizes)):
+        for step in np.flatnonzero((joining > 0) & (joining < steps.sizes)).tolist():
             members = pieces[steps.members(step)]
             late = members[slots[members] == _NOBODY]
             slots[late] = np.setdiff1d(np.arange(self._slots), slots[members])[: len(late)]
-        return slots[pieces]
+        return np.asarray(slots[pieces])
 
     def _joined(
         self, batch: SampleBatch, steps: TeamSteps, slots: NDArray[Any], terminated: NDArray[Any]
     ) -> dict[str, NDArray[Any]]:
         """Return the columns with slots. The next ones are of these same members."""
-        cells, columns = (steps.of, slots), {}
+        cells = steps.of, slots
+        columns: dict[str, NDArray[Any]] = {}
         for name, rows in batch.select("actions", "states", "masks", "next_masks").columns.items():
             table = np.full((len(steps), self._slots, rows.shape[1]), "masks" in name, rows.dtype)
             table[cells] = rows
