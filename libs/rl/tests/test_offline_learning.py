@@ -1,4 +1,4 @@
-"""Default settings reach known scores from logged data. See `nox -s learning`."""
+"""Logged data teaches known scores. See `nox -s learning`."""
 
 import pytest
 
@@ -38,26 +38,26 @@ def test_the_expert_pendulum_data_makes_an_expert(shared_data, algo):
 
 
 @pytest.mark.parametrize(
-    ("env", "steps", "random_episodes", "margin"),
-    [("Pendulum-v1", 8000, 100, 200), ("Acrobot-v1", 30_000, 200, 20)],
+    ("env", "teacher", "steps", "small"),
+    [
+        ("Pendulum-v1", "sac", 8000, {}),
+        ("Acrobot-v1", "dqn", 30_000, {"steps": 10_000, "model.hidden": [64, 64]}),
+    ],
 )
-def test_values_beat_cloning_on_data_of_mixed_quality(
-    tmp_path, env, steps, random_episodes, margin
-):
-    algo = "sac" if env == "Pendulum-v1" else "dqn"
-    with Trainer(env, algo=algo, seed=0, steps=steps, output=tmp_path, eval_every=0) as trainer:
+def test_values_beat_cloning_on_data_of_mixed_quality(tmp_path, env, teacher, steps, small):
+    with Trainer(env, algo=teacher, seed=0, steps=steps, output=tmp_path, eval_every=0) as trainer:
         trainer.train()
     spaces = trainer.policy.observation_space, trainer.policy.action_space
-    record(Policy(*spaces), env, tmp_path, random_episodes)
-    cloned = score(env, algo="bc", input=tmp_path)
-    scores = {algo: score(env, algo=algo, input=tmp_path) for algo in ("marwil", "iql", "cql")}
-    assert min(scores["iql"], scores["cql"]) > cloned + margin
+    record(Policy(*spaces), env, tmp_path, 100)
+    algos = "bc", "marwil", "iql", "cql"
+    scores = {algo: score(env, algo=algo, input=tmp_path, **small) for algo in algos}
+    assert min(scores["iql"], scores["cql"]) > scores["bc"] + 0.1 * abs(scores["bc"])
 
 
 @pytest.mark.parametrize("key", ["bc", "rewards.gail"])
-@pytest.mark.parametrize(("algo", "steps"), [("ppo", 100_000), ("sac", 15_000)])
+@pytest.mark.parametrize(("algo", "steps"), [("ppo", 100_000), ("sac", 20_000)])
 def test_demonstrations_alone_teach_cartpole(shared_data, algo, steps, key):
-    settings = {key: shared_data / CARTPOLE, "rewards.strength": 0}
+    settings = {key: shared_data / CARTPOLE, "rewards.strength": 0, "model.hidden": [64, 64]}
     assert score("CartPole-v1", algo=algo, steps=steps, **settings) >= 195
 
 

@@ -13,7 +13,7 @@ from rollick.rl.execution import Inference, Learner, Minibatch, discounted_sums
 from rollick.rl.models import ModelConfig, dense
 
 _MODEL = ModelConfig(hidden=(64, 64), activation="silu", init="uniform")
-_MOST_ROWS_TO_FIT = 100_000
+_ROWS_PER_ROUND = 25_000
 _LEAST_ROUNDS, _MOST_ROUNDS = 100, 600
 _STEPS_PER_ROUND, _MINIBATCH_SIZE, _LEARNING_RATE = 40, 256, 3e-3
 
@@ -30,7 +30,7 @@ def fit_values(
         steps: What :meth:`TargetPolicy.read` returned for whole episodes, end to end.
         lengths: Their lengths.
         gamma: The discount.
-        rng: Chooses the episodes to fit, if there are many, and the minibatches.
+        rng: Groups the episodes, and draws the minibatches.
     """
     inputs = np.column_stack([steps["features"], steps["t"], np.log1p(steps["t"])])
     inputs = ((inputs - inputs.mean(0)) / (inputs.std(0) + 1e-6)).astype(np.float32)
@@ -40,21 +40,25 @@ def fit_values(
     model = _Model(inputs.shape[1] + steps["actions"].shape[1], returns.mean(), returns.std() or 1)
     steps = steps.replace(features=inputs, discounts=discounts, returns=returns)
 
-    is_fitted = rng.random(len(lengths)) * len(steps) <= _MOST_ROWS_TO_FIT
-    is_fitted[0] = True
-    fitted = steps.take(is_fitted.repeat(lengths))
     # Logged rewards are followed for as long as the target might have acted as the log did.
-    traces = np.zeros(len(fitted))
-    if "log_ratios" in fitted:
-        traces = fitted["discounts"] * np.roll(np.exp(np.minimum(fitted["log_ratios"], 0)), -1)
+    traces = np.zeros(len(steps))
+    if "log_ratios" in steps:
+        traces = discounts * np.roll(np.exp(np.minimum(steps["log_ratios"], 0)), -1)
+    # Each round works on some of the episodes, so its cost does not grow with the data.
+    count = min(-(-len(steps) // _ROWS_PER_ROUND), len(lengths))
+    owners = (rng.permutation(len(lengths)) % count).repeat(lengths)
+    order = np.split(np.argsort(owners, kind="stable"), np.bincount(owners).cumsum()[:-1])
     # A round may carry values back by only one step.
     reach = min(lengths.max(), 3 / max(1 - gamma, 1e-9))
-    rounds, targets = int(np.clip(1.5 * reach, _LEAST_ROUNDS, _MOST_ROUNDS)), fitted["returns"]
+    rounds = int(np.clip(1.5 * reach, _LEAST_ROUNDS, _MOST_ROUNDS))
     for done in range(rounds):
-        model.fit(fitted, targets, _LEARNING_RATE * (1 - done / rounds), rng)
-        q, v = model.values(fitted)
-        errors = fitted["rewards"] + fitted["discounts"] * np.roll(v, -1) - q
-        targets = q + discounted_sums(errors, traces)
+        part = steps.take(rows := order[done % count])
+        targets = part["returns"]
+        if done:
+            q, v = model.values(part)
+            errors = part["rewards"] + part["discounts"] * np.roll(v, -1) - q
+            targets = q + discounted_sums(errors, traces[rows])
+        model.fit(part, targets, _LEARNING_RATE * (1 - done / rounds), rng)
     return model.values(steps)
 
 
