@@ -73,7 +73,7 @@ def races(device: str = "cpu") -> list[Race]:
     found = [_one_agent_race(name, one | {"device": device}) for name, one in _ONE_AGENT.items()]
     if device == "cpu":
         found += [_many_agents_race(n, one | {"device": device}) for n, one in _MANY_AGENTS.items()]
-        found.append(_solve_race())
+        found += [_solve_race(), _crowd_race(), _league_race()]
     return found
 
 
@@ -137,6 +137,30 @@ def _many_agents_race(name: str, workload: _Workload) -> Race:
     return Race(
         name, sides, [rate_of(name)], work_of(workload, tolerance=0.03, of=["Rollick", "RLlib"])
     )
+
+
+def _crowd_race() -> Race:
+    """The same number of decisions in each rollout, from 10 agents a copy or from 1,000."""
+    workload = _PPO | dict(env="rollick.envs.testing:Crowd", num_envs=2, rollouts=10)
+    sides = {
+        f"Rollick, {n:,} agents": _ours(
+            workload | dict(env_kwargs={"n": n}, rollout_steps=16_000), [0]
+        )
+        for n in (10, 1000)
+    }
+    return Race("crowd", sides, [rate_of("crowd")])
+
+
+def _league_race() -> Race:
+    """A league of one snapshot, and one that grows to 100 during the warm-up."""
+    workload = _MANY_AGENTS["many-agents-connect-four"] | dict(warm_up=105, rollouts=100)
+    sides = {
+        f"Rollick, a window of {n}": _ours(
+            workload | {"self_play": {"window": n, "snapshot_every": 1024}}, [0]
+        )
+        for n in (1, 100)
+    }
+    return Race("league", sides, [rate_of("league")])
 
 
 def _solve_race() -> Race:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from rollick.envs.testing import Nearest, Spot
 from rollick.rl import Policy, Trainer
 from rollick.rl.policy import export_onnx
 
@@ -42,3 +43,39 @@ def test_a_gpu_run_acts_exports_and_resumes_on_a_cpu(tmp_path):
 
 def test_it_solves_cartpole():
     assert Trainer("CartPole-v1", seed=0, device="cuda").train().reason == "return"
+
+
+REPLAYED = {"learning_starts": 64, "train_every": 16, "buffer_size": 999, "minibatch_size": 32}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("Taxi-v4", {"algo": "dqn", "atoms": 11, "prioritized": True, **REPLAYED}),
+        ("Pendulum-v1", {"algo": "sac", "model.memory": "gru", "rewards.rnd": True, **REPLAYED}),
+        ("Pendulum-v1", {"algo": "td3", "exploration": "ornstein_uhlenbeck", **REPLAYED}),
+        (Spot, {"rollout_steps": 16, "epochs": 1, "model.memory": "lstm"}),
+        (Nearest, {"rollout_steps": 16, "epochs": 1, "rewards.curiosity": True}),
+    ],
+)
+def test_every_kind_of_model_and_update_is_a_cuda_graph_and_opens_on_a_cpu(
+    env, settings, tmp_path, caplog
+):
+    captured, eager = (
+        Trainer(env, seed=0, device="cuda", eval_every=0, capture=on, **settings)
+        for on in (True, False)
+    )
+    for trainer in (captured, eager):
+        trainer.train(256)
+    states = [one.algorithm.state_dict() for one in (captured, eager)]
+    torch.testing.assert_close(*states, atol=2e-3, rtol=1e-2)
+    assert not caplog.messages
+    captured.save(tmp_path)
+    assert Trainer.load(tmp_path, device="cpu").train(128).steps == 384
+
+
+def test_auto_takes_the_gpu_only_for_heavy_work():
+    assert Trainer("CartPole-v1").config.device == "cpu"
+    assert (
+        Trainer(Spot).config.device == Trainer("Pendulum-v1", algo="sac").config.device == "cuda:0"
+    )

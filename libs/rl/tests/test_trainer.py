@@ -406,3 +406,13 @@ def test_a_best_score_from_another_env_does_not_count(tmp_path):
 def test_a_run_that_has_reached_its_goal_is_left_as_it_is(tmp_path):
     done = small(Clock, stop_return=5, out=tmp_path).train()
     assert Trainer.load(tmp_path).train().steps == done.steps
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_run_that_names_a_gpu_resumes_where_there_is_none_unless_it_is_asked_for(tmp_path):
+    small(out=tmp_path).train(ROLLOUT)
+    file = tmp_path / "config.yaml"
+    file.write_text(file.read_text().replace("device: cpu", "device: cuda:0"))
+    assert Trainer.load(tmp_path).config.device == "cpu"
+    with pytest.raises(UsageError, match="sees 0 GPUs"):
+        Trainer.load(tmp_path, device="cuda")

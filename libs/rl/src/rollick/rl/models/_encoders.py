@@ -119,7 +119,8 @@ class _Scaled(nn.Module):
         self._factor = factor
 
     def forward(self, obs: Tensor) -> Tensor:
-        return obs.float() if self._factor == 1 else obs.float() * self._factor
+        # In place, on the copy that converting bytes makes: a batch of images is large.
+        return obs.float() if self._factor == 1 else obs.float().mul_(self._factor)
 
 
 class _OneHot(nn.Module):

@@ -57,7 +57,10 @@ class Convolutions(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Return a row of features for each picture."""
-        features: Tensor = self.layers(_channels_first(pictures, self._channels))
+        pictures = _channels_first(pictures, self._channels)
+        if self.training:  # The gradients of convolutions are quicker in this order.
+            pictures = pictures.contiguous(memory_format=torch.channels_last)
+        features: Tensor = self.layers(pictures)
         return features.flatten(1)
 
 
