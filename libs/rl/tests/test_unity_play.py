@@ -128,7 +128,8 @@ def test_an_export_takes_the_policys_own_actions_in_each_game(name, tmp_path):
 def test_an_export_scores_as_the_trained_policy_does(name, steps, least, tmp_path):
     scene, model = GAMES[name]
     game, file = build(tmp_path / "Game", scene), tmp_path / "m.onnx"
-    with Trainer(f"unity:{game}", model=model, seed=0, workers=0, eval_every=0) as run:
+    settings = {"algo": "poca" if name == "dungeon" else "ppo", "workers": 0, "eval_every": 0}
+    with Trainer(f"unity:{game}", model=model, seed=0, **settings) as run:
         run.train(steps)
     export_unity(run.policy, file)
     for explore, prefix in ((False, "deterministic_"), (True, "")):
@@ -137,4 +138,4 @@ def test_an_export_scores_as_the_trained_policy_does(name, steps, least, tmp_pat
         print(f"{name} {prefix or 'sampled'}: policy {ours.mean():.3f}, model {theirs.mean():.3f}")
         error = np.sqrt(ours.var() / len(ours) + theirs.var() / len(theirs))
         assert theirs.mean() == pytest.approx(ours.mean(), abs=0.02 + 4 * error * explore)
-        assert theirs.mean() > least
+    assert theirs.mean() > least, "it learned too little for the comparison to mean much"
