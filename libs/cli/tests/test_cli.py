@@ -248,3 +248,19 @@ def test_an_address_samples_on_a_cluster(tmp_path):
         done = rollick("train", "game.py:make", *flags, *QUICK, cwd=tmp_path)
     assert (done.returncode, json.loads(done.stdout)["return_mean"]) == (0, 2), done.stderr
     assert "workers: 2\n" in (tmp_path / "a" / "config.yaml").read_text()
+
+
+def test_a_league_is_scored_by_seat_against_chance_or_another_run_and_any_policy_exports(tmp_path):
+    game, run = "pettingzoo:classic/tictactoe-v3", tmp_path / "run"
+    in_process("train", game, "--steps", 1, "--out", run, "--set", "self_play=true", *QUICK)
+    found = json.loads(rollick("eval", run, "--episodes", 8, "--json", cwd=run).stdout)
+    assert [sum(seat.values()) for seat in found["seats"].values()] == [4, 4]
+    assert found["wins"] + found["draws"] + found["losses"] == 8
+    # Whoever has the seat that wins one greedy game loses it from the other.
+    mirror = json.loads(rollick("eval", run, "--against", run, "--json", cwd=run).stdout)
+    assert mirror["wins"] == mirror["losses"]
+    assert "player_2" in in_process("eval", run, "--policy", "default@0").stdout
+    assert (
+        in_process("export", run, "--policy", "default@0", "--out", run / "a.onnx").exit_code == 0
+    )
+    assert "Did you mean 'default'" in in_process("eval", run, "--policy", "defualt").stderr

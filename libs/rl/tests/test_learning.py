@@ -68,7 +68,7 @@ def test_self_play_masters_a_random_player(game, steps, outcome, bounds, seed):
         f"pettingzoo:classic/{game}-v3", self_play=True, seed=seed, steps=steps
     ) as trainer:
         trainer.train()
-    seats = play_match(lambda _: trainer.policy, None, trainer.config.env_factory()(100), 2000)
+    seats = play_match(trainer.policy, None, trainer.config.env_factory()(100), 2000)
     share = sum(getattr(one, outcome) for one in seats.values()) / 2000
     print(f"{game}, seed {seed}: {share:.2%} {outcome}")
     assert bounds[0] <= share <= bounds[1]

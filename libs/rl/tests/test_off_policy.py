@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from rollick.envs import UsageError
 from rollick.envs.testing import Clock, Target
 from rollick.rl import Trainer
-from rollick.rl.algorithms.dqn import project
+from rollick.rl.algorithms.dqn import _project
 from rollick.rl.checkpoint import Checkpoint
 
 SMALL = dict(seed=0, eval_every=0, learning_starts=64, buffer_size=5000, minibatch_size=32)
@@ -59,7 +59,7 @@ def test_dqns_target_takes_the_best_action_that_the_next_mask_allows(double, nex
 
 def test_a_distribution_is_projected_onto_its_neighbouring_atoms():
     chances, points = torch.tensor([[0.1, 0.4, 0.2, 0.3]]), torch.tensor([[-7, 0.5, 2, 99]])
-    found = project(chances, points, torch.tensor([0.0, 2, 4, 6]))
+    found = _project(chances, points, torch.tensor([0.0, 2, 4, 6]))
     assert found.flatten().tolist() == pytest.approx([0.1 + 0.3, 0.1 + 0.2, 0, 0.3])
 
 
@@ -226,3 +226,55 @@ def test_ape_x_learns_from_workers_that_stream():
 def test_bad_settings_are_refused_at_the_start(settings, message):
     with pytest.raises(UsageError, match=message):
         small("dqn", **settings)
+
+
+def test_with_memory_the_step_that_ends_an_episode_counts_as_much_as_any_other():
+    model = {"model.memory": "gru", "model.memory_size": 1, "model.sequence_length": 4}
+    trainer = small("dqn", partial(Clock, 5), train_every=0.5, **model)
+    totals, dqn = np.zeros(6), trainer.algorithm
+
+    def count(rows, weights, number):
+        times = dqn._stage.take(torch.tensor(rows))["obs"][:, 0].long()
+        np.add.at(totals, times.numpy(), weights)
+
+    dqn.update = count
+    trainer.train(320)
+    assert totals / totals.sum() == pytest.approx([0.2] * 5 + [0], abs=0.02)
+
+
+def test_buffers_that_fit_only_one_at_a_time_are_refused(monkeypatch):
+    monkeypatch.setattr("rollick.rl.execution._replay.available_memory", lambda: 10**9)
+    trainer = small("dqn", buffer_size=15_000_000)
+    with pytest.raises(UsageError, match="beside any others"):
+        trainer.add_policy("second")
+
+
+def test_a_new_policy_under_an_old_id_resumes_with_its_own_buffer(tmp_path):
+    trainer = small("dqn", out=tmp_path)
+    for steps in (640, 128):
+        trainer.add_policy("x", mapping={"*": "x"})
+        trainer.train(steps)
+        wanted = trainer._roster.algorithm("x").replay.span
+        trainer.remove_policy("x", mapping={})
+    assert (
+        Trainer.load(tmp_path, env=trainer.config.env)._roster.algorithm("x").replay.span == wanted
+    )
+
+
+def test_a_resume_with_another_reward_signal_says_what_to_do_instead(tmp_path):
+    trainer = small("dqn", out=tmp_path)
+    trainer.train(64)
+    with pytest.raises(UsageError, match=r"run's rewards would not be the saved.*init_from"):
+        Trainer.load(tmp_path, env=trainer.config.env, **{"rewards.rnd": True})
+
+
+def test_atari_trains_on_clipped_rewards_with_one_frame_a_step():
+    settings = {
+        "learning_starts": 60,
+        "minibatch_size": 2,
+        "buffer_size": 100,
+        "model.embedding": [8],
+    }
+    with Trainer("ALE/Pong-v5", algo="dqn", eval_every=0, workers=0, **settings) as trainer:
+        assert trainer.train(64).gradient_steps == 1
+    assert (trainer.config.rewards.clip, len(trainer.algorithm.replay.span)) == (1, 64 + 4)

@@ -6,8 +6,9 @@ import pytest
 
 from rollick.envs import EnvFactory, UsageError
 from rollick.envs.testing import Crowd
-from rollick.rl import Agent, Policy, ScriptedPolicy, Trainer
+from rollick.rl import Agent, Policy, PolicyMap, ScriptedPolicy, Trainer
 from rollick.rl.evaluation import Episodes, play_match
+from rollick.rl.policy import RandomPolicy
 
 TIC_TAC_TOE = "pettingzoo:classic/tictactoe-v3"
 SMALL = dict(seed=0, num_envs=4, rollout_steps=16, minibatch_size=64, epochs=1, eval_every=0)
@@ -145,17 +146,31 @@ def test_a_user_may_remove_a_snapshot_or_keep_one_in_a_seat():
     assert "default@64" not in trainer.ratings
 
 
-def test_a_match_counts_each_seat():
-    env = EnvFactory(HighCard)(3)
+class Consolation(HighCard):
+    """Everybody is paid something, and the winner more."""
+
+    def step(self, actions):
+        obs, rewards, *rest = super().step(actions)
+        return obs, {name: reward + 5 for name, reward in rewards.items()}, *rest
+
+
+@pytest.mark.parametrize("game", [HighCard, Consolation])
+def test_a_match_seats_the_learner_whatever_its_mapping_and_compares_the_sides(game):
+    env = EnvFactory(game)(3)
     spaces = env.behaviors["agent"].observation_space, env.behaviors["agent"].action_space
     low, high = (Always(*spaces, action=n) for n in range(2))
-    found = play_match(lambda _: high, lambda a: low if a.name == "agent_1" else high, env, 14)
+    ours = PolicyMap({"learner": low, "rival": high}, {"agent_0": "learner", "agent_1": "rival"})
+    ours.trainable = ["learner"]
+    theirs = PolicyMap({"a": low, "b": high}, {"agent_0": "a", "agent_1": "b"})
+    found = play_match(ours, theirs, env, 14)
     counts = {seat: (one.wins, one.draws, one.losses) for seat, one in found.items()}
-    assert counts == {"agent_0": (7, 0, 0), "agent_1": (0, 7, 0)}
+    assert counts == {"agent_0": (0, 0, 7), "agent_1": (0, 7, 0)}
 
 
 def test_random_players_get_the_known_odds_at_tic_tac_toe():
-    found = play_match(None, None, EnvFactory(TIC_TAC_TOE)(100), 1200)
+    env = EnvFactory(TIC_TAC_TOE)(100)
+    (spaces,) = env.behaviors.values()
+    found = play_match(RandomPolicy(spaces.observation_space, spaces.action_space), None, env, 1200)
     odds = [[one.wins / 600, one.draws / 600, one.losses / 600] for one in found.values()]
     np.testing.assert_allclose(odds, [[0.585, 0.127, 0.288], [0.288, 0.127, 0.585]], atol=0.06)
 

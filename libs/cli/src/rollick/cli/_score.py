@@ -10,7 +10,7 @@ from rollick.cli._estimate import estimate
 from rollick.cli._flags import parse_settings
 from rollick.cli._inspect import load_policy, read_checkpoint
 from rollick.cli._reporting import Report
-from rollick.cli._unity_models import cast_model, model_player
+from rollick.cli._unity_models import cast_model
 from rollick.envs import BatchEnv, UsageError
 from rollick.rl import Config, PolicyMap, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
@@ -98,9 +98,10 @@ def _players(checkpoint: Checkpoint, config: Config, policy_id: str | None) -> P
         policies.birth(policy_id)
         policies.trainable = [policy_id]
         # One that the mapping has no part for, such as a snapshot, takes those of its behaviour.
-        if policy_id not in checkpoint.description["trainable"] and not callable(policies.mapping):
-            behavior = checkpoint.description["members"][policy_id]["behavior"]
-            policies.mapping = {**policies.mapping, behavior: policy_id}
+        if policy_id not in checkpoint.description["trainable"]:
+            own = checkpoint.description["members"][policy_id]["behavior"]
+            usual = load_policies(checkpoint, config).policy_for
+            policies.mapping = lambda agent: policy_id if agent.behavior == own else usual(agent)
     return policies
 
 
@@ -112,22 +113,21 @@ def _play_match(
     options: dict[str, Any],
     report: Report,
 ) -> None:
-    ours = model_player(asked.run, env) if UnityModelPolicy.reads(asked.run) else policies.player_of
     theirs = None
     if asked.against and UnityModelPolicy.reads(asked.against):
-        theirs = model_player(Path(asked.against), env)
+        theirs = cast_model(Path(asked.against), env)
     elif asked.against not in (None, "random"):
         other = read_checkpoint(Path(str(asked.against)), "latest")
-        theirs = load_policies(other, load_config(other.description["config"])).player_of
+        theirs = load_policies(other, load_config(other.description["config"]))
     if config.self_play is not None:
         options |= {"teams": config.self_play.teams, "outcome": config.self_play.outcome}
-    tallies = play_match(ours, theirs, env, asked.episodes, **options)
+    tallies = play_match(policies, theirs, env, asked.episodes, **options)
 
     keys = ("wins", "draws", "losses")
     seats = {seat: {key: getattr(one, key) for key in keys} for seat, one in tallies.items()}
     totals = {key: sum(counts[key] for counts in seats.values()) for key in keys}
     width = max(map(len, seats)) + 2
-    report.say(f"Against {asked.against if theirs else 'a random player'}:")
+    report.say(f"Against {asked.against if theirs is not None else 'a random player'}:")
     report.say(f"  {'seat':<{width}}" + "".join(f"{key:>8}" for key in keys))
     for seat, counts in [*seats.items(), ("all", totals)]:
         report.say(f"  {seat:<{width}}" + "".join(f"{counts[key]:>8,}" for key in keys))

@@ -1,11 +1,9 @@
 """Seats a model for Unity in a game, for ``rollick eval``."""
 
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 
 from rollick.envs import BatchEnv, Behavior, UsageError
-from rollick.rl.policy import Agent, Player, PolicyMap, RandomPolicy
+from rollick.rl.policy import PolicyMap, RandomPolicy
 from rollick.rl.unity import UnityModelPolicy
 
 
@@ -31,16 +29,3 @@ def cast_model(path: Path, env: BatchEnv) -> PolicyMap:
         raise misfits[0]
     policies.on_new_behavior = seat
     return policies
-
-
-def model_player(path: Path, env: BatchEnv) -> Callable[[Agent], Player]:
-    """Return what gives the model for any agent of a match."""
-
-    @cache
-    def load(name: str) -> Player:
-        try:
-            return UnityModelPolicy.load(path, env.behaviors[name])
-        except UsageError as error:
-            raise UsageError(f"In the seat {name}, {error}") from None
-
-    return lambda agent: load(agent.behavior)

@@ -249,8 +249,10 @@ class OffPolicy(Algorithm):
         if self._window == 1:
             ids, counts = drawn, np.ones(weights.shape, np.float32)
         else:
-            ids, counts = batch["ids"], batch["counts"].reshape(count, -1).astype(np.float32)
-        weights = weights.repeat(self._window, axis=1) * counts / counts.sum(axis=1, keepdims=True)
+            # A piece is drawn as often as it has steps, so each of those counts for that much less.
+            ids, counts = batch["ids"], batch["counts"].reshape(-1, self._window).astype(np.float32)
+            counts = (counts / counts.sum(axis=1, keepdims=True)).reshape(count, -1)
+        weights = weights.repeat(self._window, axis=1) * counts / np.float32(self._draws)
         self._stage.load(batch, settings, room=self._at_once * self._draws * self._window)
         rows, first = np.arange(len(batch)).reshape(count, -1), self.gradient_steps + 1
         errors: Any = [self.update(rows[n], weights[n], first + n) for n in range(count)]

@@ -134,7 +134,7 @@ class DQN(OffPolicy):
             slopes = errors.detach().clamp(-1.0, 1.0)
             loss, priority = (slopes * (errors - 0.5 * slopes)).mean(1), errors.abs().mean(1)
         else:
-            wanted = project(
+            wanted = _project(
                 best.softmax(2).mean(1), rewards + discounts * head.support, head.support
             )
             loss = priority = -(wanted.unsqueeze(1) * taken.log_softmax(2)).sum(2).mean(1)
@@ -172,7 +172,7 @@ class ApeX(DQN):
     config_class = ApeXConfig
 
 
-def project(chances: Tensor, points: Tensor, support: Tensor) -> Tensor:
+def _project(chances: Tensor, points: Tensor, support: Tensor) -> Tensor:
     """Share out the chance of each point between its two neighbours in an even ``support``."""
     low, high, gap = support[:1], support[-1:], support[1:2] - support[:1]
     distances = (points.clamp(low, high).unsqueeze(2) - support).abs() / gap

@@ -177,7 +177,10 @@ class _Recorder(TorchDispatchMode):
             if result is not NotImplemented:
                 return result
         if _DATA_DEPENDENT.intersection(func.tags) and not _has_fixed_shape(name, args):
-            raise CaptureError(f"what it does depends on a tensor's numbers (aten.{name})")
+            raise CaptureError(
+                f"what it does depends on a tensor's numbers (aten.{name}), as with .item(), an "
+                "`if` on a tensor, or a torch.distributions class without validate_args=False"
+            )
         return self._record(func, name, args, kwargs)
 
     def _decompose(self, func: Any, args: Any, kwargs: Any) -> Any:

@@ -56,7 +56,8 @@ def evaluate(
     """
     worker = RolloutWorker(env, policies, explore=explore)
     rounds = Rounds(worker, max_steps=max_steps, on_step=on_step, on_batch=on_batch)
-    return Episodes.concat([played for played, _ in rounds.play(episodes, seed)])
+    counted = [rounds.counted(played) for played, _ in rounds.play(episodes, seed)]
+    return Episodes.concat([one.take(np.argsort(one.agents, kind="stable")) for one in counted])
 
 
 def copies_for(episodes: int, most: int) -> int:
@@ -79,16 +80,17 @@ class Rounds:
         self._limit = math.inf if worker.env.max_episode_steps else max_steps
         self._has_names = all(one.agent_names for one in worker.env.behaviors.values())
 
-    def play(self, games: int, seed: int | None) -> Iterator[tuple[Episodes, NDArray[np.int64]]]:
-        """Yield each round's episodes that count, in the order of their agents, and its worlds."""
+    def play(
+        self, games: int, seed: int | None
+    ) -> Iterator[tuple[dict[str, Episodes], NDArray[np.int64]]]:
+        """Yield each round's episodes, by policy, and its worlds."""
         if games < 1:
             raise UsageError(f"episodes is {games}, but should be at least 1.")
         count = 0
         while count < games:
             self._worker.reset(None if seed is None else seed + count)
             worlds = self._first_worlds(games - count)
-            played = self._play_round(worlds)
-            yield played.take(np.argsort(played.agents, kind="stable")), worlds
+            yield self._play_round(worlds), worlds
             count += len(worlds)
 
     def worlds_of(self, agents: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -102,11 +104,11 @@ class Rounds:
     def _first_worlds(self, most: int) -> NDArray[np.int64]:
         if self._has_names:
             return np.arange(min(most, self._worker.env.num_envs))
-        while not len(running := self._counted(self._worker.unfinished())):
+        while not len(running := self.counted(self._worker.unfinished())):
             self._worker.sample(1)
         return np.sort(running.agents)[:most]
 
-    def _play_round(self, worlds: NDArray[np.int64]) -> Episodes:
+    def _play_round(self, worlds: NDArray[np.int64]) -> dict[str, Episodes]:
         worker, parts = self._worker, defaultdict(list)
         while len(worlds):
             unfinished = {k: self._within(one, worlds) for k, one in worker.unfinished().items()}
@@ -131,12 +133,13 @@ class Rounds:
                 ended += episodes.agents.tolist()
             goes_on = self.worlds_of(np.setdiff1d(running.agents, ended).astype(np.int64))
             worlds = np.setdiff1d(worlds, np.setdiff1d(self.worlds_of(running.agents), goes_on))
-        return self._counted({name: Episodes.concat(some) for name, some in parts.items()})
+        return {name: Episodes.concat(some) for name, some in parts.items()}
 
     def _within(self, episodes: Episodes, worlds: NDArray[np.int64]) -> Episodes:
         return episodes.take(np.isin(self.worlds_of(episodes.agents), worlds))
 
-    def _counted(self, episodes: Mapping[str, Episodes]) -> Episodes:
+    def counted(self, episodes: Mapping[str, Episodes]) -> Episodes:
+        """Return the trainable policies' episodes."""
         wanted = self._worker.policies.trainable
         kept = [one for name, one in episodes.items() if wanted is None or name in wanted]
         return Episodes.concat([Episodes.none(), *kept])

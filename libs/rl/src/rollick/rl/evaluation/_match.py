@@ -1,6 +1,7 @@
 """One side against another, from every seat."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -12,9 +13,11 @@ from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._evaluate import Rounds
 from rollick.rl.evaluation._worker import RolloutWorker
 from rollick.rl.policy import Agent, Player, PolicyMap, RandomPolicy
+from rollick.rl.policy._inputs import check_fits
+from rollick.rl.policy._mapping import policy_for
 
 Outcome: TypeAlias = Literal["return", "final_reward"]
-"""The number whose sign tells a win from a loss."""
+"""What an agent's score is, for telling who won."""
 
 
 @dataclass(frozen=True)
@@ -80,8 +83,8 @@ def scores_of(episodes: Episodes, outcome: Outcome) -> NDArray[np.float64]:
 
 
 def play_match(
-    ours: Callable[[Agent], Player],
-    theirs: Callable[[Agent], Player] | None,
+    ours: Player | Mapping[str, Player],
+    theirs: Player | Mapping[str, Player] | None,
     env: BatchEnv,
     games: int = 100,
     *,
@@ -93,11 +96,13 @@ def play_match(
 ) -> dict[str, Tally]:
     """Play each team in turn against all the others, and return how it went in each seat.
 
-    A game is won if our agents' scores add up to more than zero, and lost if to less.
+    The side whose agents have the higher mean score wins a game. Where agents have no names, games
+    cannot be told apart, and each of our episodes is a win if its score is above zero.
 
     Args:
-        ours: Gives our policy for an agent.
-        theirs: Gives the opponent's. ``None`` is a random player.
+        ours: Our policies, as for a :class:`RolloutWorker`. Trainable ones take every seat that
+            they fit, whatever the mapping says. A team that none fits is left out.
+        theirs: The opponent's, likewise. ``None`` is a random player.
         env: The env.
         games: How many to play in all. They are shared evenly among the seats, rounding up.
         teams: For each team, names of agents or behaviours. By default each behaviour is a team
@@ -108,25 +113,61 @@ def play_match(
         max_steps: As for :func:`evaluate`.
     """
     sides, tallies = teams_of(env.behaviors, teams), {}
-    randoms = {
-        name: RandomPolicy(one.observation_space, one.action_space)
-        for name, one in env.behaviors.items()
+    home, away = (
+        PolicyMap.of(ours),
+        _random_players(env) if theirs is None else PolicyMap.of(theirs),
+    )
+    seats = {
+        name: team for name, team in sides.items() if any(_learner(home, env, a) for a in team)
     }
-    for seat, team in sides.items():
+    for seat, team in (seats or sides).items():
         players, table = {}, {}
         for agent in agents_of(env.behaviors):
-            side = ours if agent in team else theirs
-            player = randoms[agent.behavior] if side is None else side(agent)
-            table[agent.name] = f"{'ours' if agent in team else 'theirs'} {id(player)}"
-            players[table[agent.name]] = player
+            label, side = ("our", home) if agent in team else ("the opponent's", away)
+            policy_id = _learner(side, env, agent) or side.policy_for(agent)
+            table[agent.name] = f"{label} {policy_id}"
+            players[table[agent.name]] = side[policy_id]
         policies = PolicyMap(players, table, capacity=len(players))
-        policies.trainable = {table[agent.name] for agent in team}
+        own = policies.trainable = {table[agent.name] for agent in team}
         rounds = Rounds(RolloutWorker(env, policies, explore=explore), max_steps=max_steps)
         played, signs = [], []
-        for episodes, worlds in rounds.play(-(-games // len(sides)), seed):
-            places = np.searchsorted(worlds, rounds.worlds_of(episodes.agents))
-            scores = np.nan_to_num(scores_of(episodes, outcome))
-            signs += np.sign(np.bincount(places, scores, len(worlds))).tolist()
-            played.append(episodes)
-        tallies[seat] = Tally(*map(signs.count, (1, 0, -1)), Episodes.concat(played))  # type: ignore[call-arg, arg-type]
+        for episodes, worlds in rounds.play(-(-games // len(seats or sides)), seed):
+            mine, others = (
+                Episodes.interleave(
+                    [one for name, one in episodes.items() if (name in own) == is_own]
+                )
+                for is_own in (True, False)
+            )
+            means = [_mean_scores(one, rounds, worlds, outcome) for one in (mine, others)]
+            signs += np.sign(means[0] - means[1]).tolist()
+            played.append(mine)
+        wins, draws, losses = map(signs.count, (1, 0, -1))
+        tallies[seat] = Tally(wins, draws, losses, Episodes.concat(played))
     return tallies
+
+
+def _learner(policies: PolicyMap, env: BatchEnv, agent: Agent) -> str | None:
+    """Return the trainable policy for an agent: the one that it is mapped to, or any that fits."""
+    trainable = [one for one in policies if policies.trainable is None or one in policies.trainable]
+    mapped = policy_for(agent, policies.mapping, policies)
+    for policy_id in sorted(trainable, key=lambda one: one != mapped):
+        with suppress(UsageError):
+            check_fits(policies[policy_id], env.behaviors[agent.behavior])
+            return policy_id
+    return None
+
+
+def _random_players(env: BatchEnv) -> PolicyMap:
+    spaces = env.behaviors.items()
+    return PolicyMap(
+        {k: RandomPolicy(one.observation_space, one.action_space) for k, one in spaces}
+    )
+
+
+def _mean_scores(
+    episodes: Episodes, rounds: Rounds, worlds: NDArray[np.int64], outcome: Outcome
+) -> NDArray[np.float64]:
+    """Return the mean score in each world, or 0 where there is none."""
+    places = np.searchsorted(worlds, rounds.worlds_of(episodes.agents))
+    sums = np.bincount(places, np.nan_to_num(scores_of(episodes, outcome)), len(worlds))
+    return sums / np.maximum(np.bincount(places, minlength=len(worlds)), 1)

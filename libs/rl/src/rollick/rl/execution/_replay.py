@@ -1,7 +1,9 @@
 """The replay buffer: uniform or prioritized, of transitions or of sequences."""
 
+import gc
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +18,8 @@ from rollick.rl.policy import Policy
 # For a slot's forward link, flag and priority.
 _BOOKKEEPING_BYTES = 14
 _LEAST_PRIORITY = 1e-6
+
+_buffers: "WeakSet[ReplayBuffer]" = WeakSet()
 
 
 class ReplayBuffer:
@@ -67,15 +71,20 @@ class ReplayBuffer:
         )
         each = sum(column.nbytes for column in ring.blank(1).values()) + _BOOKKEEPING_BYTES
         self.capacity = capacity
-        self.nbytes, free = each * capacity, available_memory()
+        self.nbytes, free = each * capacity, _unpromised_memory()
+        if self.nbytes > free:
+            gc.collect()  # Buffers that nobody uses any longer may be among those counted.
+            free = _unpromised_memory()
         if self.nbytes > free:
             raise UsageError(
                 f"A replay buffer of {capacity:,} needs {self.nbytes / 1e9:,.1f} GB, and "
-                f"{free / 1e9:,.1f} GB of memory is free. Set buffer_size below {free // each:,}."
+                f"{free / 1e9:,.1f} GB is free beside any others. "
+                f"Set buffer_size below {free // each:,}."
             )
         if capacity < (least := 4 * (ring.depth + 1)):
             raise UsageError(f"buffer_size is {capacity}, but should be at least {least}.")
         ring.allocate()
+        _buffers.add(self)
         self._alpha, self._tree = alpha, PriorityTree(capacity) if alpha else None
 
     @property
@@ -167,8 +176,8 @@ class ReplayBuffer:
         """Return a window of consecutive rows around each transition, for a network with memory.
 
         Episodes are cut into pieces of ``length`` steps, and a window holds the piece that its
-        transition lies in, so that an episode's first steps are learned as often as its last. Up to
-        ``burn_in`` rows come before the piece to warm memory up, and ``steps`` rows after it.
+        transition lies in. Weigh a piece's rows by one over their number, and every step counts
+        alike. Up to ``burn_in`` rows come before the piece to warm memory up, and ``steps`` after.
 
         The batch is that of :meth:`transitions`, which takes the ``options``. It has no
         ``next_obs``: a row's is the ``obs`` that is ``steps`` rows on. ``ids`` gives each row's
@@ -246,3 +255,9 @@ class ReplayBuffer:
         if ring.is_masked:
             columns |= {"masks": ring.get("masks", origins), "next_masks": ring.get("masks", lasts)}
         return SampleBatch(**columns)
+
+
+def _unpromised_memory() -> int:
+    """Return the free memory, less what other buffers will take as they fill."""
+    to_come = sum(one.nbytes - one.nbytes * len(one.span) // one.capacity for one in _buffers)
+    return max(available_memory() - to_come, 0)

@@ -1,5 +1,6 @@
 """The whole function from a raw observation to an env-ready action, and sets of such functions."""
 
+from rollick.rl.policy._acting import Decided
 from rollick.rl.policy._mapping import Agent, AgentMapping
 from rollick.rl.policy._onnx import export_onnx
 from rollick.rl.policy._policy import ActionInfo, Policy
@@ -10,6 +11,7 @@ __all__ = [
     "ActionInfo",
     "Agent",
     "AgentMapping",
+    "Decided",
     "Player",
     "Policy",
     "PolicyMap",

@@ -134,10 +134,6 @@ class PolicyMap(Mapping[str, Player]):
             )
         return found
 
-    def player_of(self, agent: Agent) -> Player:
-        """Return that policy itself."""
-        return self[self.policy_for(agent)]
-
     def birth(self, policy_id: str) -> int:
         """Return a number that no other policy has had, even under the same id.
 

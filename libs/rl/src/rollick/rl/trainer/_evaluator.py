@@ -42,7 +42,8 @@ class Evaluator:
         else:
             # Against itself, a learner would score the same however good it was.
             options |= {"teams": league.teams, "outcome": league.outcome}
-            seats = play_match(roster.player_of, None, self.env, config.eval_episodes, **options)
+            roster.policies.mapping = roster.mapping  # The league sets its own for each rollout.
+            seats = play_match(roster.policies, None, self.env, config.eval_episodes, **options)
             played = Episodes.concat([one.episodes for one in seats.values()])
             counts = np.sum([(one.wins, one.draws, one.losses) for one in seats.values()], axis=0)
             wins, _, losses = (counts / counts.sum()).tolist()

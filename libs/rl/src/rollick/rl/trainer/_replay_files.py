@@ -4,17 +4,31 @@ A buffer's slots never change, so each checkpoint writes only those that are new
 files that it needs. Files are removed only once a checkpoint that does not list them is in place.
 """
 
-import hashlib
+import secrets
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from weakref import WeakKeyDictionary
 
 from rollick.envs import UsageError
 from rollick.rl.checkpoint import Checkpoint
 from rollick.rl.execution import ReplayBuffer
 
 _BYTES_PER_FILE = 64 << 20
+
+
+@dataclass
+class _Series:
+    """One buffer's files.
+
+    Attributes:
+        number: Is in their names. It is not the policy's id, which a new policy may take over.
+        cuts: The slots at which they start, and at which the last stops.
+    """
+
+    number: int = field(default_factory=lambda: secrets.randbits(48))
+    cuts: list[int] = field(default_factory=list)
 
 
 class ReplayFiles:
@@ -26,32 +40,31 @@ class ReplayFiles:
 
     def __init__(self, run: Path) -> None:
         self._folder = Checkpoint.locate(run).with_name("replay")
-        # For each policy, the ids at which its files start, and at which the last stops.
-        self._cuts: dict[str, list[int]] = {}
+        self._series: WeakKeyDictionary[ReplayBuffer, _Series] = WeakKeyDictionary()
 
     def write(self, checkpoint: Checkpoint, buffers: Mapping[str, ReplayBuffer]) -> Checkpoint:
         """Write what is new in the buffers, and return the checkpoint with its list of files."""
+        self._series = WeakKeyDictionary({one: self._extend(one) for one in buffers.values()})
         if not buffers:
-            self._cuts = {}
             return checkpoint
-        self._folder.mkdir(parents=True, exist_ok=True)
-        self._cuts = {name: self._extend(name, buffer) for name, buffer in buffers.items()}
+        listed = {name: asdict(self._series[one]) for name, one in buffers.items()}
         priorities = {f"{name}/priorities/": one.get_priorities() for name, one in buffers.items()}
-        description = checkpoint.description | {"replay": self._cuts}
+        description = checkpoint.description | {"replay": listed}
         return Checkpoint(description, checkpoint.tensors | priorities)
 
     def tidy(self) -> None:
         """Remove the files that the last :meth:`write` did not list."""
-        kept = {file for name, cuts in self._cuts.items() for file in self._files(name, cuts)}
+        kept = {file for series in self._series.values() for file in self._files(series)}
         for file in set(self._folder.glob("*.safetensors")) - kept:
             file.unlink()
 
     def read(self, checkpoint: Checkpoint, name: str, buffer: ReplayBuffer) -> None:
         """Fill an empty buffer with what a checkpoint lists for a policy, if anything."""
-        cuts: Any = checkpoint.description.get("replay", {}).get(name)
-        if cuts is None:
+        listed = checkpoint.description.get("replay", {}).get(name)
+        if listed is None:
             return
-        for start, file in zip(cuts, self._files(name, cuts), strict=False):
+        series = self._series[buffer] = _Series(**listed)
+        for start, file in zip(series.cuts, self._files(series), strict=False):
             if not file.exists():
                 raise UsageError(
                     f"{file} is missing, so the replay buffer cannot be restored. To go on with an "
@@ -59,10 +72,11 @@ class ReplayFiles:
                 )
             buffer.restore(start, Checkpoint.read(file).tensors)
         buffer.set_priorities(checkpoint.tensors[f"{name}/priorities/"])
-        self._cuts[name] = cuts
 
-    def _extend(self, name: str, buffer: ReplayBuffer) -> list[int]:
-        span, cuts = buffer.span, list(self._cuts.get(name, ()))
+    def _extend(self, buffer: ReplayBuffer) -> _Series:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        before = self._series.get(buffer) or _Series()
+        span, cuts = buffer.span, list(before.cuts)
         if not cuts or cuts[-1] < span.start:
             cuts = [span.start]
         while len(cuts) > 1 and cuts[1] <= span.start:
@@ -70,14 +84,13 @@ class ReplayFiles:
         most = max(_BYTES_PER_FILE * buffer.capacity // buffer.nbytes, 1)
         while cuts[-1] < span.stop:
             ids = range(cuts[-1], min(cuts[-1] + most, span.stop))
-            Checkpoint({}, buffer.export(ids)).write(*self._files(name, [ids.start, ids.stop]))
+            (file,) = self._files(_Series(before.number, [ids.start, ids.stop]))
+            Checkpoint({}, buffer.export(ids)).write(file)
             cuts.append(ids.stop)
-        return cuts
+        return _Series(before.number, cuts)
 
-    def _files(self, name: str, cuts: list[int]) -> list[Path]:
-        # A policy's id is the user's text, and no part of a path.
-        stem = hashlib.sha256(name.encode()).hexdigest()[:12]
+    def _files(self, series: _Series) -> list[Path]:
         return [
-            self._folder / f"{stem}-{int(start)}-{int(stop)}.safetensors"
-            for start, stop in pairwise(cuts)
+            self._folder / f"{series.number:012x}-{start:d}-{stop:d}.safetensors"
+            for start, stop in pairwise(series.cuts)
         ]

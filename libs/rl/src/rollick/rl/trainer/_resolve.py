@@ -28,8 +28,11 @@ def resolve_config(sampling: Sampling, seed: int) -> Config:
         "device": str(choose_device(config, first)),
         "rewards": config.rewards.model_copy(update={"clip": clip}),
     }
+    model = config.model
+    if sampling.make_env.is_external and model.channels == "auto":
+        model = found["model"] = model.model_copy(update={"channels": "first"})
     if len(env.behaviors) == 1:
-        found["model"] = config.model.resolved(first.observation_space, **config.model_defaults)
+        found["model"] = model.resolved(first.observation_space, **config.model_defaults)
     usual = getattr(config, "rollout_steps", None)
     if usual and "rollout_steps" not in config.model_fields_set:
         crowd = _LEAST_STEPS_FOR_EACH_AGENT * sampling.agents_per_env

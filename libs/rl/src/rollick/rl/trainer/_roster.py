@@ -157,10 +157,6 @@ class Roster:
         self.mapping, self.trainable = mapping, list(in_order(trainable))
         self.policies.mapping, self.policies.trainable = mapping, set(trainable)
 
-    def player_of(self, agent: Agent) -> Player:
-        """Return the policy that the user's mapping gives an agent."""
-        return self.policies[policy_for(agent, self.mapping, self.members)]
-
     def algorithm(self, policy_id: str) -> Algorithm:
         """Return what trains a policy, building it or bringing it back from disk if need be."""
         policy, member = self.policies[policy_id], self.members[policy_id]

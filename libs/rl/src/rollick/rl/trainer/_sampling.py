@@ -32,7 +32,7 @@ class Sampling:
     def __init__(self, config: Config, make_env: EnvFactory, seed: int, closer: ExitStack) -> None:
         if make_env.is_external:
             config = _for_external_env(config)
-        self.config, self._make_env, self._seed, self._closer = config, make_env, seed, closer
+        self.config, self.make_env, self._seed, self._closer = config, make_env, seed, closer
         self.agents_per_env = 1
         automatic = min(count_cpus(), config.num_envs) if config.asynchronous else 0
         workers = automatic if config.workers == "auto" else config.workers
@@ -65,7 +65,7 @@ class Sampling:
             return Idle(policies)
         if not self._copies:
             return RolloutWorker(self.env, policies, teams=teams)
-        config, arguments = self.config, (self._make_env, policies, self._copies)
+        config, arguments = self.config, (self.make_env, policies, self._copies)
         options: dict[str, Any] = {
             "seed": self._seed,
             "timeout": config.worker_timeout,
@@ -78,7 +78,7 @@ class Sampling:
 
     def _count_agents(self) -> None:
         self.agents_per_env = len(agents_of(self.env.behaviors))
-        if self._make_env.is_external:
+        if self.make_env.is_external:
             asked = (one.decisions for one in self.env.reset(self._seed).values())
             count = sum(len(one.agents) for one in asked if one is not None)
             self.agents_per_env = max(count // self.env.num_envs, 1)

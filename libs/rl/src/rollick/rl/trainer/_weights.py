@@ -66,10 +66,16 @@ def restore_own_state(algorithm: Algorithm, saved: Mapping[str, NDArray[Any]]) -
     state = {
         name: torch.tensor(one) for name, one in saved.items() if not name.startswith("policy.")
     }
-    try:
-        algorithm.load_state_dict(state | algorithm.policy.state_dict(prefix="policy."))
-    except RuntimeError as error:
-        raise UsageError(f"The checkpoint does not fit this run. {error}") from None
+    state |= algorithm.policy.state_dict(prefix="policy.")
+    ours, theirs = (
+        {k: one.shape for k, one in some.items()} for some in (algorithm.state_dict(), state)
+    )
+    if differing := {name.partition(".")[0] for name, _ in ours.items() ^ theirs.items()}:
+        raise UsageError(
+            f"With these settings the run's {', '.join(sorted(differing))} would not be the saved "
+            "ones, so it cannot resume. Start a new run from it with init_from."
+        )
+    algorithm.load_state_dict(state)
 
 
 def _meaning(described: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,7 +44,8 @@ def build(path: str | os.PathLike[str], *games: GameSource, **settings: Any) -> 
         **settings: The fields of :class:`Settings`.
 
     Returns:
-        The path to launch: ``NAME.x86_64``, ``NAME.app`` on macOS, or ``NAME.cmd`` on Windows.
+        The path to launch, which is ``NAME.x86_64``, ``NAME.app`` on macOS, or ``NAME.cmd`` on
+        Windows.
     """
     games = games or ("ball",)
     Academy(games, new_scene(0))  # A mistake is easier to see here than in the player's log.
