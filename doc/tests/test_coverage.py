@@ -68,7 +68,7 @@ def test_the_config_reference_has_every_key():
     for algorithm in ALGORITHMS.values():
         assert {key.split(".")[0] for key in listed} >= algorithm.config_class.model_fields.keys()
     assert listed >= {"model.custom", "start", "curve"}
-    assert "| `model.hidden` | `[64, 64]` |" in config_reference()
+    assert "| `model.memory_size` | `64` |" in config_reference()
 
 
 def test_the_command_reference_has_the_commands_and_their_flags():

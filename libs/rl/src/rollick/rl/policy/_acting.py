@@ -17,7 +17,15 @@ Manner: TypeAlias = Literal["greedy", "explore", "random"]
 
 
 class Decided(NamedTuple):
-    """The results of one pass."""
+    """What :meth:`Policy.decide` found, as tensors.
+
+    Attributes:
+        leaves: The actions for the env, a tensor for each leaf of the action space.
+        actions: The raw actions.
+        log_probs: The log-probability of each of their parts.
+        state: The next state, if there is one.
+        distribution: What they were chosen from.
+    """
 
     leaves: list[Tensor]
     actions: Tensor
