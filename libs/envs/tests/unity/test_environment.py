@@ -119,6 +119,7 @@ def test_side_channels_go_both_ways(editor):
     properties, stats = unity.FloatPropertiesChannel(), unity.StatsSideChannel()
     parameters = unity.EnvironmentParametersChannel()
     analytics = unity.DefaultTrainingAnalyticsSideChannel()
+    assert analytics.channel_id == analytics.CHANNEL_ID
     analytics.environment_initialized()
     parameters.set_float_parameter("radius", 0.25)
     parameters.set_multirangeuniform_sampler_parameters("distance", [(1, 2), (8, 9)], seed=0)

@@ -1,6 +1,7 @@
 """Builds: finding them, running them, and outliving none."""
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def touch(folder, *names):
         ("darwin", "G.app/", ["G.app/Contents/MacOS/Product", "G.app/Contents/MacOS/.DS_Store"]),
         ("win32", "G", ["G.exe", "G/Other.exe"]),
         ("win32", "G.EXE", ["G.EXE"]),
+        ("win32", "G", ["G.cmd", "G_Data/player.py"]),
         ("win32", "G", ["G/Z.exe", "G/UnityCrashHandler64.exe"]),
     ],
 )
@@ -68,6 +70,27 @@ def test_a_build_that_cannot_run_says_why(tmp_path):
     build.write_text("#!/bin/sh\nexec sleep 600")
     with pytest.raises(unity.UnityTimeOutException, match="has not connected"):
         UnityEnvironment(build, base_port=0, timeout_wait=0.1)
+
+
+@posix_only
+def test_the_remedy_for_a_mode_can_be_pasted(tmp_path):
+    (build := tmp_path / "Bob's $game").touch()
+    with pytest.raises(unity.UnityLaunchException) as caught:
+        find_executable(build)
+    assert shlex.split(str(caught.value).partition("Run: ")[2]) == ["chmod", "+x", str(build)]
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["no_proxy", "NO_PROXY", "UNRELATED"])
+def test_a_player_is_told_to_reach_us_without_a_proxy(tmp_path, monkeypatch, name):
+    for one in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(one, raising=False)
+    monkeypatch.setenv(name, "intranet")
+    (build := tmp_path / "G").write_text('#!/bin/sh\necho "[$no_proxy]"')
+    build.chmod(0o755)
+    expected = "localhost" if name == "UNRELATED" else "intranet,localhost"
+    with pytest.raises(unity.UnityCrashException, match=rf"\[{expected}\]"):
+        UnityEnvironment(build, base_port=0)
 
 
 def test_a_player_gets_unitys_arguments_and_quits_when_told(make_build, tmp_path, free_port):

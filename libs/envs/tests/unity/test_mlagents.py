@@ -101,7 +101,7 @@ AWKWARD = dict(teams=2, ends=0.1, dies=0.5, asks=0.5, group_size=3, masks=True)
         ("3.0.0", [dict(sensors=[[3], [4, 2]], continuous=2, branches=[3, 200], **AWKWARD)]),
         ("4.1.0", [dict(sensors=IMAGES, areas=2, ends=0.1)]),
         ("2.0.1", ["dungeon", "reach"]),
-        ("1.0.8", ["ball", dict(branches=[2, 3], masks=True)]),
+        ("1.0.7", ["ball", dict(branches=[2, 3], masks=True)]),
     ],
 )
 def test_both_apis_return_the_same_from_the_same_player(run, make_build, package, games):

@@ -74,6 +74,12 @@ def test_the_welcome_has_all_that_unity_needs():
     assert (welcome.seed, welcome.num_areas, len(welcome.capabilities.ListFields())) == (7, 3, 7)
 
 
+@pytest.mark.parametrize(("package", "claimed"), [("1.0.8", "0.20.0"), ("2.0.1", "1.1.0")])
+def test_each_package_is_told_of_a_trainer_that_it_accepts(package, claimed):
+    response = UnityMessage.FromString(greeted(package).welcome())
+    assert response.unity_input.rl_initialization_input.package_version == claimed
+
+
 def test_an_empty_step_still_has_its_rl_input():
     assert UnityMessage.FromString(greeted().step({})).unity_input.HasField("rl_input")
 

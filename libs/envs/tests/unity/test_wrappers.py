@@ -8,7 +8,8 @@ from pettingzoo.test import api_test, parallel_api_test
 from rollick.envs import EnvFactory, check_steps, unity
 from rollick.envs.unity import UnityEnvironment, UnityToGymWrapper, UnityVectorEnv
 from rollick.envs.unity.pettingzoo import UnityAECEnv, UnityParallelEnv
-from rollick.envs.unity.player import pictures
+from rollick.envs.unity.player import _academy, pictures
+from rollick.envs.unity.player._random_game import Random
 
 # The checkers give advice on names and on unbounded spaces.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -62,6 +63,37 @@ def test_a_time_limit_truncates_and_a_fall_terminates(editor):
 def test_a_scene_with_more_agents_is_pointed_elsewhere(editor, game, advice):
     with pytest.raises(unity.UnityGymException, match=advice):
         UnityToGymWrapper(editor(game))
+
+
+def test_agents_that_take_turns_are_not_passed_off_as_one(editor):
+    first = dict(areas=1, ends=0, period=1000)
+    env = UnityToGymWrapper(editor(first, dict(areas=1, ends=0, period=3, appears_at=1)))
+    with pytest.raises(unity.UnityGymException, match="take turns"):
+        env.step([0, 0])
+
+
+class Respawning(Random):
+    """Replaces its agent at a reset. As with Unity's Destroy, the old one goes a moment later."""
+
+    def restart(self):
+        self.active[:] = False
+        self.enable(np.arange(2))
+        self._is_new = True
+
+    def deciders(self, tick):
+        return np.arange(1)
+
+    def act(self, rows, actions):
+        super().act(rows, actions)
+        if self._is_new:
+            self.disable(np.array([1]))
+        self._is_new = False
+
+
+def test_another_agents_ending_does_not_end_the_episode(editor, monkeypatch):
+    monkeypatch.setitem(_academy._GAMES, "respawning", Respawning)
+    env = UnityToGymWrapper(editor(dict(game="respawning", areas=2, ends=0)))
+    assert env.step([1, 1])[1:4] == (2, False, False)
 
 
 @pytest.mark.parametrize("period", [1, 3])
@@ -120,6 +152,8 @@ def test_parallel_agents_are_paid_for_their_own_actions_until_each_has_ended(edi
     env = UnityParallelEnv(editor(dict(continuous=3, teams=2, ends=0.1)), seed=0)
     env.reset()
     assert env.agents[-1] == "Random?team=1?agent_id=11"
+    assert env.action_spaces == dict.fromkeys(env.agents, Box(-1, 1, (3,)))
+    assert env.observation_spaces == dict.fromkeys(env.agents, Box(-np.inf, np.inf, (8,)))
     while env.agents:
         actions = {name: env.action_space(name).sample() for name in env.agents}
         _, rewards, terminated, _, _ = env.step(actions)

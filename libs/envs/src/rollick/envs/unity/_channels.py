@@ -239,7 +239,13 @@ class RawBytesChannel(SideChannel):
 
 
 class DefaultTrainingAnalyticsSideChannel(_ToUnity):
-    """Tells the Editor's analytics of Python's version. Rollick never opens this channel itself."""
+    """Tells the Editor's analytics of Python's version. Rollick never opens this channel itself.
+
+    Attributes:
+        CHANNEL_ID: Its id.
+    """
+
+    CHANNEL_ID = ANALYTICS_ID
 
     def __init__(self) -> None:
         super().__init__(ANALYTICS_ID)

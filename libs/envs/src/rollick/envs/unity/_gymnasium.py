@@ -69,10 +69,9 @@ class UnityToGymWrapper(gymnasium.Env[Any, Any]):
         if self._is_over:
             raise UnityGymException("The episode has ended. Call reset before stepping again.")
         self._env.set_actions(self.name, self._actions.to_unity(action, 1))
-        self._env.step()
-        decisions, endings = self._get_steps()
-        self._steps, self._is_over = endings or decisions, bool(endings)
-        truncated = self._is_over and bool(endings.interrupted[0])
+        self._steps = steps = self._follow(int(self._steps.agent_id[0]))
+        self._is_over = isinstance(steps, TerminalSteps)
+        truncated = isinstance(steps, TerminalSteps) and bool(steps.interrupted[0])
         obs, info = self._observe()
         return obs, float(self._steps.reward[0]), self._is_over and not truncated, truncated, info
 
@@ -96,6 +95,21 @@ class UnityToGymWrapper(gymnasium.Env[Any, Any]):
         while not (decisions := self._get_steps()[0]):
             self._env.step()
         return decisions
+
+    def _follow(self, agent: int) -> DecisionSteps | TerminalSteps:
+        """Run to this agent's next record, past the ending of any agent that it has replaced."""
+        while True:
+            self._env.step()
+            decisions, endings = self._get_steps()
+            if agent in endings:
+                return endings
+            if agent in decisions:
+                return decisions
+            if decisions:
+                raise UnityGymException(
+                    "A Gymnasium env has one agent, but this scene has several that take turns. "
+                    "Use UnityAECEnv."
+                )
 
     def _get_steps(self) -> tuple[DecisionSteps, TerminalSteps]:
         names = list(self._env.behavior_specs)

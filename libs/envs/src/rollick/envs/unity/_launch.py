@@ -1,6 +1,7 @@
 """Finds a build's executable, and runs it."""
 
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from rollick.envs.unity._errors import UnityLaunchException
 from rollick.runtime.process import Process
 
-_SUFFIXES = {"linux": (".x86_64", ".x86"), "darwin": (".app",), "win32": (".exe",)}
+_SUFFIXES = {"linux": (".x86_64", ".x86"), "darwin": (".app",), "win32": (".exe", ".cmd")}
 _LOG_BYTES, _LOG_LINES = 8192, 20
 
 
@@ -23,7 +24,7 @@ def find_executable(name: str | os.PathLike[str], system: str = sys.platform) ->
         if system != "win32" and not os.access(path, os.X_OK):
             raise UnityLaunchException(
                 f"{path} is not executable, as happens when a build is unzipped or copied from "
-                f"Windows. Run: chmod +x '{path}'"
+                f"Windows. Run: chmod +x {shlex.quote(str(path))}"
             )
         return path
     kinds = " or ".join(_SUFFIXES.get(system, _SUFFIXES["linux"]))
@@ -53,6 +54,14 @@ def _candidates(given: Path, system: str) -> Iterator[Path]:
         raise UnityLaunchException(f"{stem} holds several builds. Name one of them: {names}.")
     for path in inside:
         yield from _candidates(path, system)
+
+
+def _without_proxy() -> dict[str, str]:
+    """Return a player's variables. Its gRPC would send even ``localhost`` to an ``http_proxy``."""
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    # Windows has one variable for both spellings, which Python lists in capitals.
+    name = "NO_PROXY" if sys.platform == "win32" else "no_proxy"
+    return {**os.environ, name: f"{exempt},localhost" if exempt else "localhost"}
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,9 @@ class Running:
                 # Left to themselves, all the players of a build would write to one file.
                 command += ["-logFile", str(self._log or "-")]
             self._output = tempfile.TemporaryFile()  # noqa: SIM115
-            self.process = Process([*command, *own], stdout=self._output, stderr=self._output)
+            self.process = Process(
+                [*command, *own], stdout=self._output, stderr=self._output, env=_without_proxy()
+            )
         except OSError as error:
             raise UnityLaunchException(
                 f"Cannot run {launch.executable}: {error}. Check that it was built for this system "

@@ -129,7 +129,9 @@ class Link:
         else:
             problem = f"has not connected to port {self.port}"
             advice = "Check that its first scene has an agent whose Behavior Type is Default"
-            advice += "" if running else ", and press Play only after Python is listening"
+            if not running:
+                advice += ", and press Play only after Python is listening"
+                advice += ". Behind a proxy, start the Editor with no_proxy=localhost"
         return UnityTimeOutException(
             f"{self._name} {problem} in {self._timeout:g} seconds. {advice}. "
             f"If it is just slow, raise timeout_wait.{log}"

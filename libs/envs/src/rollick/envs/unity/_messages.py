@@ -7,8 +7,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 SERVICE, METHOD = "communicator_objects.UnityToExternalProto", "Exchange"
 API_VERSION = "1.5.0"
-# Unity only shows this: the release of mlagents_envs whose part we play.
-PACKAGE_VERSION = "1.1.0"
+# The release of mlagents_envs whose part we play, and the last that packages 1.0.x support.
+PACKAGE_VERSION, OLD_PACKAGE_VERSION = "1.1.0", "0.20.0"
 OK, CLOSING = 200, 400
 STEP, RESET, QUIT = range(3)
 PNG = 1

@@ -17,6 +17,7 @@ from rollick.envs.unity._messages import (
     API_VERSION,
     CLOSING,
     OK,
+    OLD_PACKAGE_VERSION,
     PACKAGE_VERSION,
     RESET,
     STEP,
@@ -87,10 +88,12 @@ class Session:
     def welcome(self) -> bytes:
         """Answer the greeting."""
         capabilities = {field.name: True for field in Capabilities.DESCRIPTOR.fields}
+        # Package 1.0.8 refuses a trainer above 0.25, and plays on without it.
+        is_picky = version_of(self.greeting.package_version)[:2] == (1, 0)
         welcome = {
             "seed": self._seed,
             "communication_version": API_VERSION,
-            "package_version": PACKAGE_VERSION,
+            "package_version": OLD_PACKAGE_VERSION if is_picky else PACKAGE_VERSION,
             "capabilities": capabilities,
             "num_areas": self._num_areas,
         }

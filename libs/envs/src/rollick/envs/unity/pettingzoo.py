@@ -36,6 +36,16 @@ class _Scene:
         """The environment's side channels, by the names of their classes."""
         return {type(one).__name__: one for one in getattr(self._episode.env, "_channels", ())}
 
+    @property
+    def observation_spaces(self) -> dict[str, Space[Any]]:
+        """The observation space of each of :attr:`possible_agents`."""
+        return {name: self.observation_space(name) for name in self.possible_agents}
+
+    @property
+    def action_spaces(self) -> dict[str, Space[Any]]:
+        """The action space of each of :attr:`possible_agents`."""
+        return {name: self.action_space(name) for name in self.possible_agents}
+
     def observation_space(self, agent: str) -> Space[Any]:
         """Return what an agent observes. Several sensors are a Dict keyed 0, 1 and so on."""
         return self._episode.form(agent).observation_space

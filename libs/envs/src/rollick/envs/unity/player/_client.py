@@ -19,6 +19,7 @@ from rollick.envs.unity._messages import (
     Capabilities,
     Envelope,
 )
+from rollick.envs.unity._sensors import version_of
 from rollick.envs.unity.player._academy import Academy, GameSource, new_scene
 from rollick.envs.unity.player._channels import Channels
 from rollick.envs.unity.player._communicator import Communicator
@@ -73,6 +74,10 @@ def connect(
             return False
         welcome = first.rl_initialization_input
         if not welcome.HasField("capabilities") or not welcome.communication_version:
+            return False
+        own, trainer = version_of(settings.package_version), version_of(welcome.package_version)
+        if (1, 0, 8) <= own < (1, 1) and trainer >= (0, 26):
+            log(f"This package refuses a trainer of version {welcome.package_version}.")
             return False
         log(f"Connected to a trainer, with seed {welcome.seed} and {welcome.num_areas} areas.")
         scene = new_scene(welcome.seed, welcome.num_areas)
