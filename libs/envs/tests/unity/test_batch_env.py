@@ -133,7 +133,13 @@ def test_parameters_go_in_and_stats_come_out(batch):
             },
             "from low to high",
         ),
+        ({"parameters": {3: 1}}, "Put 3 in quotes"),
         ({"num_area": 2}, "num_area"),
+        ({"num_areas": 2.5}, "num_areas must be a whole number"),
+        ({"lockstep": "false"}, "lockstep must be true or false"),
+        ({"timeout_wait": None}, "timeout_wait must be a number"),
+        ({"restart_rate": 3}, "restart_rate must be a pair"),
+        ({"side_channels": [unity.FloatPropertiesChannel()]}, "side_channels must be a function"),
         ({"pixel_order": "RGB"}, "'HWC' or 'CHW'"),
     ],
 )

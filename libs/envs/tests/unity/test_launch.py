@@ -120,6 +120,14 @@ def test_a_death_is_noticed_without_the_timeout_and_shows_the_log(make_build, tm
     env.close()
 
 
+def test_none_is_as_good_as_a_default_as_it_is_upstream(make_build, tmp_path):
+    unset = dict.fromkeys(["seed", "no_graphics", "no_graphics_monitor"])
+    with UnityEnvironment(make_build(), base_port=0, log_folder=tmp_path, **unset) as env:
+        env.reset()
+    log = (tmp_path / "Player-0.log").read_text()
+    assert ("seed 0" in log, "-nographics" in log) == (True, False)
+
+
 def test_a_hung_player_is_killed(make_build):
     with UnityEnvironment(make_build(fault="hang"), base_port=0) as env:
         env._link._timeout = 0.3  # Starting may take longer.

@@ -27,7 +27,7 @@ from rollick.envs.unity._errors import (
 )
 from rollick.envs.unity._launch import Launch, find_executable
 from rollick.envs.unity._link import Link, Links
-from rollick.envs.unity._parameters import Parameter, engine_channel, send_parameter
+from rollick.envs.unity._parameters import Parameter, check_kinds, engine_channel, send_parameter
 from rollick.envs.unity._ports import EDITOR_PORT
 from rollick.envs.unity._records import Records
 from rollick.envs.unity._restarts import Restarts
@@ -78,7 +78,8 @@ class UnityBatchEnv(BatchEnv):
         pixel_order: How uncompressed images are stored, if the package's version misleads.
         engine: Fields of :class:`EngineConfig`. The defaults are those of ``mlagents-learn``.
         parameters: As for :meth:`set_parameters`, in time for the first episodes.
-        side_channels: Returns more side channels for a player, given its number.
+        side_channels: Returns more side channels for a player, given its number. Those for the
+            engine, parameters and stats are taken.
         lockstep: Whether a step waits for every player, so that a seed gives one result.
         max_restarts: How often each player may be restarted in all, or -1 for no limit.
         restart_rate: The same within some seconds, as (restarts, seconds).
@@ -110,6 +111,7 @@ class UnityBatchEnv(BatchEnv):
         max_restarts: int = 10,
         restart_rate: tuple[int, float] = (1, 60),
     ) -> None:
+        check_kinds(locals())
         if num_envs < 1 or (file_name is None and num_envs > 1):
             raise UnityLaunchException(
                 f"num_envs cannot be {num_envs}: the Editor is one player, and a build one or more."

@@ -70,7 +70,7 @@ class UnityEnvironment(BaseEnv):
         file_name: str | os.PathLike[str] | None = None,
         worker_id: int = 0,
         base_port: int | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
         no_graphics: bool = False,
         no_graphics_monitor: bool = False,
         timeout_wait: float = 60,
@@ -93,7 +93,7 @@ class UnityEnvironment(BaseEnv):
             )
         if base_port is None:
             base_port = BASE_PORT if launch else EDITOR_PORT
-        session = Session(seed, num_areas, side_channels, pixel_order)
+        session = Session(seed or 0, num_areas, side_channels, pixel_order)
         self._links = Links(host, timeout_wait)
         self._link = self._links.open(base_port and base_port + worker_id, session, launch)
         self._close = weakref.finalize(self, self._links.close)

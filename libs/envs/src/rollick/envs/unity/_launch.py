@@ -91,7 +91,8 @@ class Running:
 
     def __init__(self, launch: Launch, port: int) -> None:
         own = list(map(str, launch.arguments))
-        command = [str(launch.executable), *(["-nographics", "-batchmode"] * launch.no_graphics)]
+        command = [str(launch.executable)]
+        command += ["-nographics", "-batchmode"] if launch.no_graphics else []
         command += ["--mlagents-port", str(port)]
         self._log: Path | None = None
         try:

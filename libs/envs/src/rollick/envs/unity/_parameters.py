@@ -1,7 +1,7 @@
-"""Engine settings and environment parameters, from plain data such as a config holds."""
+"""Players' settings and environment parameters, from plain data such as a config holds."""
 
-from collections.abc import Mapping
-from numbers import Real
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 from rollick.envs._errors import UsageError, did_you_mean
@@ -22,6 +22,25 @@ _SAMPLERS: dict[str, dict[str, Any]] = {
     "gaussian": {"mean": 1.0, "st_dev": 1.0},
     "multirangeuniform": {"intervals": [(0.0, 1.0)]},
 }
+_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(
+        ["seed", "num_areas", "worker_id", "max_restarts"], (Integral, "a whole number")
+    ),
+    **dict.fromkeys(
+        ["no_graphics", "no_graphics_monitor", "lockstep"], (Integral, "true or false")
+    ),
+    "base_port": (Integral | None, "a whole number"),
+    "timeout_wait": (Real, "a number of seconds"),
+    "restart_rate": (Sequence, "a pair of restarts and seconds"),
+    "side_channels": (Callable | None, "a function that returns new channels for each player"),
+}
+
+
+def check_kinds(settings: Mapping[str, Any]) -> None:
+    """Raise if an argument of :class:`UnityBatchEnv` is of the wrong kind."""
+    for key, (kind, wanted) in _KINDS.items():
+        if not isinstance(settings[key], kind):
+            raise UsageError(f"{key} must be {wanted}, not {settings[key]!r}.")
 
 
 def engine_channel(settings: Mapping[str, Any]) -> EngineConfigurationChannel:
@@ -39,6 +58,8 @@ def send_parameter(
     channel: EnvironmentParametersChannel, key: str, value: Parameter, seed: int, offset: int
 ) -> None:
     """Queue a parameter. A sampler takes its own seed or else ``seed``, plus ``offset``."""
+    if not isinstance(key, str):
+        raise UsageError(f"A parameter's name must be text. Put {key!r} in quotes.")
     if isinstance(value, Real):
         value = {"sampler_type": "constant", "sampler_parameters": {"value": value}}
     if not isinstance(value, Mapping):
