@@ -27,6 +27,7 @@ def with_rollick():
         writer.write(SampleBatch(**columns, terminated=t < 0, truncated=t == 999, agents=0 * t))
     settings = {"algo": algo, "input": "data", "steps": 10**6, "normalize_obs": False}
     settings |= {"action_samples": 10} if algo == "cql" else {}
+    settings |= {"n_step": 1} if algo == "iql" else {}
     trainer = Trainer(settings, model={"hidden": [width] * 2, "activation": "relu"})
     return lambda: trainer.train(CHUNK)
 

@@ -38,13 +38,10 @@ def test_the_expert_pendulum_data_makes_an_expert(shared_data, algo):
 
 
 @pytest.mark.parametrize(
-    ("env", "teacher", "steps", "small"),
-    [
-        ("Pendulum-v1", "sac", 8000, {}),
-        ("Acrobot-v1", "dqn", 30_000, {"steps": 10_000, "model.hidden": [64, 64]}),
-    ],
+    ("env", "teacher", "steps"), [("Pendulum-v1", "sac", 8000), ("Acrobot-v1", "dqn", 30_000)]
 )
-def test_values_beat_cloning_on_data_of_mixed_quality(tmp_path, env, teacher, steps, small):
+def test_values_beat_cloning_on_data_of_mixed_quality(tmp_path, env, teacher, steps):
+    small = {"steps": 10_000, "model.hidden": [64, 64]}
     with Trainer(env, algo=teacher, seed=0, steps=steps, output=tmp_path, eval_every=0) as trainer:
         trainer.train()
     spaces = trainer.policy.observation_space, trainer.policy.action_space

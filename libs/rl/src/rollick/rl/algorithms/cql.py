@@ -21,6 +21,8 @@ class CQLConfig(OfflineConfig, SACConfig):
     model_defaults: ClassVar[dict[str, Any]] = SACConfig.model_defaults
 
     algo: Code = Field(default="cql", description="The algorithm.")
+    # Ten times SAC's: a run is short, and values travel about `tau` steps back in each update.
+    tau: Real = Field(default=0.05, gt=0, le=1, description="How far the target critics move.")
     conservatism: Real = Field(
         default=1.0,
         ge=0,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from rollick.rl._settings import Code, Real
+from rollick.rl._settings import Code, Integer, Real
 from rollick.rl.algorithms._offline import Offline, WeightedConfig
 from rollick.rl.algorithms._q_actor_critic import lowest
 from rollick.rl.execution import ActionCritic, Minibatch, StateCritic, Target
@@ -25,6 +25,10 @@ class IQLConfig(WeightedConfig):
     }
 
     algo: Code = Field(default="iql", description="The algorithm.")
+    # Values must travel far in a short run, and a faster target network makes them unstable.
+    n_step: Integer = Field(
+        default=5, gt=0, le=1000, description="Steps of real rewards in each target."
+    )
     expectile: Real = Field(
         default=0.7,
         gt=0,
