@@ -153,7 +153,7 @@ def _crowd_race() -> Race:
 
 def _league_race() -> Race:
     """A league of one snapshot, and one that grows to 100 during the warm-up."""
-    workload = _MANY_AGENTS["many-agents-connect-four"] | dict(warm_up=105, rollouts=100)
+    workload = _MANY_AGENTS["many-agents-connect-four"] | dict(warm_up=105, rollouts=60)
     sides = {
         f"Rollick, a window of {n}": _ours(
             workload | {"self_play": {"window": n, "snapshot_every": 1024}}, [0]

@@ -12,6 +12,7 @@ from rollick.rl.policy import RandomPolicy
 
 TIC_TAC_TOE = "pettingzoo:classic/tictactoe-v3"
 SMALL = dict(seed=0, num_envs=4, rollout_steps=16, minibatch_size=64, epochs=1, eval_every=0)
+SMALL |= {"model.hidden": [16], "entropy_weight": 0}
 
 
 class HighCard(Crowd):
@@ -112,7 +113,9 @@ def test_opponents_that_win_can_be_met_more_often(opponents, share):
 
 @pytest.mark.parametrize("settings", [{}, {"algo": "dqn", "learning_starts": 0}])
 def test_the_whole_league_resumes_exactly(settings, tmp_path):
-    usual = {key: one for key, one in SMALL.items() if key != "epochs"} | settings
+    usual = {
+        key: one for key, one in SMALL.items() if key not in ("epochs", "entropy_weight")
+    } | settings
     self_play = {"snapshot_every": 64, "window": 3, "opponents": "win_rate"}
     whole, first = (Trainer(HighCard, self_play=self_play, **usual) for _ in range(2))
     whole.train(640)

@@ -264,7 +264,7 @@ def test_mappo_clearly_beats_a_random_policy_on_simple_spread(seed):
     from mpe2.simple_spread_v4 import parallel_env
 
     rng = np.random.default_rng(seed)
-    act = trained("mpe2.simple_spread_v4:parallel_env", 153_000, algo="mappo", seed=seed, gamma=0.9)
+    act = trained("mpe2.simple_spread_v4:parallel_env", 200_000, algo="mappo", seed=seed)
     learned, random = (
         team_return(parallel_env(), one, 100) / 3 for one in (act, lambda _: rng.integers(5))
     )

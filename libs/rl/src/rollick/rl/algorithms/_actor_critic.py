@@ -53,8 +53,7 @@ class ActorCriticConfig(Config):
     )
     entropy_weight: Schedule = Field(
         default=Schedule(start=0),
-        description="The weight of the entropy bonus. In self-play with discrete actions, the "
-        "default is 0.1.",
+        description="The weight of the entropy bonus.",
     )
     entropy_per_branch: bool = Field(
         default=False,

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from rollick.envs import Behavior
-from rollick.rl._settings import Code
+from rollick.rl._settings import Code, Real
 from rollick.rl.algorithms.ppo import PPO, PPOConfig
 from rollick.rl.batch import SampleBatch
 from rollick.rl.capture import bucket_size
@@ -28,6 +28,7 @@ class MAPPOConfig(PPOConfig):
     """The keys of a MAPPO run."""
 
     algo: Code = Field(default="mappo", description="The algorithm.")
+    gamma: Real = Field(default=0.95, ge=0, le=1, description="The discount per step.")
 
 
 class MAPPO(PPO):

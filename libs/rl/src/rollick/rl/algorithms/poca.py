@@ -20,6 +20,7 @@ class POCAConfig(MAPPOConfig):
     """The keys of an MA-POCA run."""
 
     algo: Code = Field(default="poca", description="The algorithm.")
+    gamma: Real = Field(default=0.99, ge=0, le=1, description="The discount per step.")
     baseline_weight: Real = Field(
         default=0.25, ge=0, description="The weight of the baseline's squared error."
     )

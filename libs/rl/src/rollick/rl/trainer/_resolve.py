@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium.spaces import Box
 
 from rollick.envs import Behavior
-from rollick.rl.algorithms import Config
+from rollick.rl.algorithms import ActorCriticConfig, Config, PPOConfig
 from rollick.rl.exploration import Schedule
 from rollick.rl.trainer._devices import choose_device
 from rollick.rl.trainer._sampling import Sampling
@@ -14,12 +14,22 @@ from rollick.rl.trainer._sampling import Sampling
 _LEAST_STEPS_FOR_EACH_AGENT = 32
 
 # Players that are sure of their moves replay a few games, and never learn to answer the others.
-_SELF_PLAY_ENTROPY = 0.1
+# A win is also a noisy verdict on a move, which takes large batches to make use of.
+_FOR_SELF_PLAY: dict[str, Any] = {
+    "entropy_weight": Schedule(start=0.15),
+    "epochs": 6,
+    "learning_rate": Schedule(start=1e-3),
+    "minibatch_size": 512,
+}
+_SELF_PLAY_ROLLOUT = 8192
+_SELF_PLAY_MODEL: dict[str, Any] = {"hidden": (256, 256), "activation": "relu"}
 
 
 def resolve_config(sampling: Sampling, seed: int) -> Config:
     """Fill those settings in, so that a resumed run keeps them."""
     config, env = sampling.config, sampling.env
+    if config.self_play and all(map(_is_discrete, env.behaviors.values())):
+        config = _for_self_play(config, sampling)
     first = next(iter(env.behaviors.values()))
     clip = config.rewards.clip or env.reward_clip
     found: dict[str, Any] = {
@@ -37,10 +47,25 @@ def resolve_config(sampling: Sampling, seed: int) -> Config:
     if usual and "rollout_steps" not in config.model_fields_set:
         crowd = _LEAST_STEPS_FOR_EACH_AGENT * sampling.agents_per_env
         found["rollout_steps"] = min(max(usual, crowd), 1_000_000)
-    is_unset = hasattr(config, "entropy_weight") and "entropy_weight" not in config.model_fields_set
-    if config.self_play and is_unset and all(map(_is_discrete, env.behaviors.values())):
-        found["entropy_weight"] = Schedule(start=_SELF_PLAY_ENTROPY)
     return config.with_time_limit(env.max_episode_steps).model_copy(update=found)
+
+
+def _for_self_play(config: Config, sampling: Sampling) -> Config:
+    if not isinstance(config, ActorCriticConfig):
+        return config
+    usual, model = {"entropy_weight": _FOR_SELF_PLAY["entropy_weight"]}, config.model
+    if isinstance(config, PPOConfig):
+        crowd = _LEAST_STEPS_FOR_EACH_AGENT * sampling.agents_per_env
+        steps = max(_SELF_PLAY_ROLLOUT // sampling.num_envs, crowd)
+        usual = _FOR_SELF_PLAY | {"rollout_steps": steps}
+        spaces = [one.observation_space for one in sampling.env.behaviors.values()]
+        if not any(model.resolved(space).embedding for space in spaces):
+            unset = {
+                key: one for key, one in _SELF_PLAY_MODEL.items() if getattr(model, key) is None
+            }
+            model = model.model_copy(update=unset)
+    changes = {key: one for key, one in usual.items() if key not in config.model_fields_set}
+    return config.model_copy(update=changes | {"model": model})
 
 
 def _is_discrete(behavior: Behavior) -> bool:
