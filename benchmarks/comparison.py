@@ -97,19 +97,15 @@ def run_race(race: Race, repeats: int) -> list[Result]:
             race.work.check(side, found)
         return found
 
-    def best_setup(side: str) -> Setup:
-        setups = race.sides[side]
-        if len(setups) == 1:
-            return setups[0]
-        return max(setups, key=lambda setup: main.speed(main.of(run(side, setup, 0))))
+    def best_of(side: str) -> tuple[Setup, list[Run]]:
+        tried = [(setup, [run(side, setup, 0)]) for setup in race.sides[side]]
+        return max(tried, key=lambda one: main.speed(main.of(one[1][0])))
 
-    chosen = {side: best_setup(side) for side in race.sides}
-    rounds = [
-        {side: run(side, one, seed) for side, one in chosen.items()} for seed in range(repeats)
-    ]
-    return [
-        Result(side, one.label, [runs[side] for runs in rounds]) for side, one in chosen.items()
-    ]
+    chosen = {side: best_of(side) for side in race.sides}
+    for seed in range(1, repeats):
+        for side, (setup, runs) in chosen.items():
+            runs.append(run(side, setup, seed))
+    return [Result(side, setup.label, runs) for side, (setup, runs) in chosen.items()]
 
 
 def table(races: Iterable[tuple[Race, Sequence[Result]]]) -> str:
@@ -132,7 +128,7 @@ def _rows(figure: Figure, results: Sequence[Result]) -> Iterator[list[str]]:
             result.side,
             result.setup,
             f"{_number(statistics.median(found))} {figure.unit}",
-            f"{_number(min(found))} to {_number(max(found))}",
+            f"{_number(min(found))} to {_number(max(found))}" if found[1:] else "one run",
             f"{speeds[result.side] / fastest:.2f}x" if fastest else "",
             f"{statistics.median(run.mebibytes for run in result.runs):.0f}",
         ]
