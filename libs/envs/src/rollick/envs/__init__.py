@@ -6,6 +6,7 @@ from rollick.envs._gymnasium import GymnasiumAdapter
 from rollick.envs._imports import import_extra, import_object, import_path
 from rollick.envs._interface import BatchEnv, Behavior, Decisions, Endings, Steps
 from rollick.envs._make_vec import make_vec
+from rollick.envs._parameters import Parameter, Sampler
 from rollick.envs._pettingzoo.adapter import PettingZooAdapter
 from rollick.envs._sources import EnvSource
 from rollick.envs._validation import check_steps
@@ -20,7 +21,9 @@ __all__ = [
     "EnvFactory",
     "EnvSource",
     "GymnasiumAdapter",
+    "Parameter",
     "PettingZooAdapter",
+    "Sampler",
     "Steps",
     "UsageError",
     "VectorAdapter",

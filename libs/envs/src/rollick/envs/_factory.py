@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from rollick.envs._atari import AtariFrames
 from rollick.envs._errors import UsageError
 from rollick.envs._gymnasium import GymnasiumAdapter
 from rollick.envs._interface import BatchEnv
+from rollick.envs._parameters import Parameter
 from rollick.envs._pettingzoo.adapter import PettingZooAdapter
 from rollick.envs._pettingzoo.cast import is_pettingzoo
 from rollick.envs._pettingzoo.sharded import ShardedGames
@@ -41,6 +43,7 @@ class EnvFactory:
         kwargs: Keyword arguments for the env.
         wrappers: Functions from an env to a wrapped env, applied in order.
         max_entities: The longest list that a Sequence space may hold.
+        parameters: For :meth:`BatchEnv.set_parameters`, before any episode is played.
 
     Attributes:
         is_external: Whether each copy is a program of its own, slow to start and perhaps the only
@@ -57,8 +60,9 @@ class EnvFactory:
         wrappers: Sequence[Callable[[Any], Any]] = (),
         *,
         max_entities: int = MAX_ENTITIES,
+        parameters: Mapping[str, Parameter] | None = None,
     ) -> None:
-        self._max_entities = max_entities
+        self._max_entities, self._parameters = max_entities, dict(parameters or {})
         self.is_external = isinstance(source, str) and source.startswith(UNITY_PREFIX)
         self._builder, self._kwargs = EnvBuilder(source, wrappers), dict(kwargs or {})
 
@@ -91,7 +95,16 @@ class EnvFactory:
         if render and (takes_any or "render_mode" in parameters):
             kwargs["render_mode"] = "rgb_array"
 
-        make = partial(self._builder.build, kwargs)
+        if self.is_external and self._parameters:
+            kwargs["parameters"] = {**(kwargs.get("parameters") or {}), **self._parameters}
+        env = self._build(partial(self._builder.build, kwargs), num_envs, processes)
+        if self._parameters and not self.is_external:
+            with ExitStack() as failing:
+                failing.enter_context(env).set_parameters(self._parameters)
+                failing.pop_all()
+        return env
+
+    def _build(self, make: Callable[[], Any], num_envs: int, processes: int | None) -> BatchEnv:
         first = make()
         _check_keeps_no_statistics(first)
         _check_is_preprocessed_once(first)

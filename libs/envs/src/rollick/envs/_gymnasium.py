@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rollick.envs._errors import EnvError
 from rollick.envs._imports import explain_missing_packages
 from rollick.envs._interface import SOLE_BEHAVIOR, BatchEnv, Decisions, Endings, Steps
+from rollick.envs._parameters import Dials, Parameter
 from rollick.envs._translator import episode_stats, stack_rewards
 from rollick.envs._wrappers import cannot_draw, describe, translator_of, with_masks_in_info
 from rollick.envs.spaces._kinds import MAX_ENTITIES
@@ -28,7 +29,7 @@ class GymnasiumAdapter(BatchEnv):
         describe(self, envs[0], self._translator)
         self.num_envs = len(envs)
         self._envs = [with_masks_in_info(env) for env in envs]
-        self._agents = np.arange(len(envs))
+        self._agents, self._dials = np.arange(len(envs)), list[Dials]()
 
     def reset(self, seed: int | None = None) -> Mapping[str, Steps]:
         """Start every copy anew, copy ``i`` with ``seed + i``."""
@@ -63,6 +64,12 @@ class GymnasiumAdapter(BatchEnv):
             rewards[agents] = 0
         return {SOLE_BEHAVIOR: Steps(Decisions(self._agents, obs, rewards, masks), endings)}
 
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set attributes of each copy, or call its ``set_parameters``, before each episode."""
+        self._dials = self._dials or [Dials(env) for env in self._envs]
+        for dials in self._dials:
+            dials.set(parameters)
+
     def render(self) -> NDArray[np.uint8]:
         """Return the first copy's picture."""
         if self._envs[0].render_mode != "rgb_array":
@@ -78,6 +85,8 @@ class GymnasiumAdapter(BatchEnv):
     def _restart(
         self, copies: Sequence[int], seed: int | None = None
     ) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        for i in copies if self._dials else ():
+            self._dials[i].turn(None if seed is None else seed + i)
         results = [self._envs[i].reset(seed=None if seed is None else seed + i) for i in copies]
         if not all(isinstance(result, tuple) and len(result) == 2 for result in results):
             raise EnvError(f"{self.name}'s reset must return (observation, info).")

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
 from rollick.envs._errors import UsageError
+from rollick.envs._parameters import Parameter
 from rollick.envs.spaces import Layout
 from rollick.envs.spaces._masks import MaskForm
 
@@ -162,6 +163,21 @@ class BatchEnv(ABC):
     def render(self) -> NDArray[np.uint8]:
         """Return an RGB picture of the first world."""
         raise UsageError(f"{self.name} cannot draw itself.")
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set some parameters for the episodes that start from now on.
+
+        Raises:
+            UsageError: If the env cannot take one of them.
+        """
+        raise UsageError(
+            f"{self.name} takes no parameters. Give its class a set_parameters method."
+        )
+
+    @property
+    def metric_kinds(self) -> Mapping[str, Literal["sum", "latest"]]:
+        """How to join each of :meth:`take_metrics`' numbers over time, if not by their mean."""
+        return {}
 
     def take_metrics(self) -> Mapping[str, float]:
         """Return the numbers that the env has reported about itself since the last call."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rollick.envs._errors import EnvError, UsageError
 from rollick.envs._interface import SOLE_BEHAVIOR, BatchEnv, Decisions, Endings, Steps
+from rollick.envs._parameters import Dials, Parameter, Sampler
 from rollick.envs._sharded import ShardedVectorEnv
 from rollick.envs._translator import Translator, blame
 from rollick.envs._wrappers import (
@@ -95,6 +96,22 @@ class VectorAdapter(BatchEnv):
             if first_masks is not None:
                 masks = translator.replaced(masks, self.num_envs, ended, first_masks[ended])
         return {SOLE_BEHAVIOR: Steps(Decisions(self._everyone, obs, rewards, masks), endings)}
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set parameters. A user's vector env starts its own episodes, so it takes only numbers."""
+        core: Any = self._env.unwrapped
+        if getattr(core, "packs", False):
+            core.call("set_dials", dict(parameters))
+            return
+        is_constant = all(Sampler.of(*one).kind == "constant" for one in parameters.items())
+        if not is_constant or hasattr(core, "set_attr"):
+            raise UsageError(
+                f"{self.name} is a vector env, whose episodes cannot each be given parameters. "
+                "Name the plain env instead."
+            )
+        dials = Dials(self._env)
+        dials.set(parameters)
+        dials.turn(None)
 
     def render(self) -> NDArray[np.uint8]:
         """Return the first sub-env's picture."""

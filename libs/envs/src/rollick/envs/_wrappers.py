@@ -1,6 +1,6 @@
 """What a Gymnasium env's wrappers tell about it, and the wrappers that adapters add."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gymnasium import Env, ObservationWrapper, Wrapper
@@ -10,6 +10,7 @@ from gymnasium.wrappers import FrameStackObservation
 
 from rollick.envs._errors import UsageError
 from rollick.envs._interface import SOLE_BEHAVIOR, BatchEnv, Behavior
+from rollick.envs._parameters import Dials, Parameter
 from rollick.envs._translator import Translator, numbers_in
 from rollick.envs.spaces import MASK_KEY, Stacked
 from rollick.envs.spaces._kinds import map_leaves
@@ -98,9 +99,15 @@ class Lean(Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env[Any, Any], translator: Translator) -> None:
         super().__init__(with_masks_in_info(env))
         self._translator, self.observation_space = translator, translator.observed.space
+        self._dials = Dials(env)
+
+    def set_dials(self, parameters: Mapping[str, Parameter]) -> None:
+        """Take on parameters for the episodes to come."""
+        self._dials.set(parameters)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         """Reset, and trim the info."""
+        self._dials.turn(kwargs.get("seed"))
         obs, info = self.env.reset(**kwargs)
         return obs, self._mask(obs, info)
 

@@ -1,8 +1,9 @@
 """What every config class shares: strict fields, readable errors and a form that can be saved."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeAlias, get_args
+from typing import Annotated, Any, Self, TypeAlias, get_args, get_origin
 
 import numpy as np
 from pydantic import (
@@ -61,11 +62,32 @@ class Settings(BaseModel):
     def _explain(cls, problem: Mapping[str, Any]) -> str:
         key = ".".join(map(str, problem["loc"]))
         if problem["type"] in ("extra_forbidden", "invalid_key"):
-            return f"Unknown key '{key}'.{did_you_mean(key, cls.keys())}"
+            return f"Unknown key '{key}'.{cls._nearest(problem['loc'])}"
         if problem["type"] == "missing":
             return f"{key} must be set."
         message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if isinstance(problem.get("ctx", {}).get("error"), UsageError) and key:
+            return f"{key}: {message}"
+        if problem["type"] == "literal_error":
+            choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
+            hint = did_you_mean(str(problem["input"]), choices)
+            return f"{key} is {problem['input']!r:.60}, but {message}.{hint}"
         return f"{key} is {problem['input']!r:.60}, but {message}." if key else f"{message}."
+
+    @classmethod
+    def _nearest(cls, place: Sequence[Any]) -> str:
+        """Suggest a key for an unknown one, from within its table or list if it is in one."""
+        kind: Any = cls
+        owner, start = cls, 0
+        for depth, name in enumerate(place[:-1]):
+            if get_origin(kind) in (dict, tuple):
+                kind = owner = get_args(kind)[get_origin(kind) is dict]
+                start = depth + 1
+            elif name in getattr(kind, "model_fields", ()):
+                kind = kind.model_fields[name].annotation
+                kind = get_args(kind)[0] if type(None) in get_args(kind) else kind
+        known = owner.keys() if hasattr(owner, "model_fields") else []
+        return did_you_mean(".".join(map(str, place[start:])), known)
 
 
 def load_code(code: str | Callable[..., Any], key: str) -> Any:

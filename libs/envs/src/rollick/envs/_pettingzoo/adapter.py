@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rollick.envs._imports import explain_missing_packages
 from rollick.envs._interface import BatchEnv, Decisions, Endings, Steps
+from rollick.envs._parameters import Parameter
 from rollick.envs._pettingzoo.cast import Cast
 from rollick.envs._pettingzoo.games import Agent, Events, Game, ParallelGame, TurnGame
 from rollick.envs._translator import blame, episode_stats, stack_rewards
@@ -43,6 +44,11 @@ class PettingZooAdapter(BatchEnv):
         """Play the actions, and then each copy on to its next decisions."""
         self._play(actions)
         return self._report()
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set attributes of each copy, or call its ``set_parameters``, before each game."""
+        for game in self._games:
+            game.dials.set(parameters)
 
     def render(self) -> NDArray[np.uint8]:
         """Return the first copy's picture."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollick.envs._errors import EnvError
+from rollick.envs._parameters import Dials
 from rollick.envs._pettingzoo.cast import Cast
 
 _MOST_EMPTY_GAMES = 100
@@ -54,6 +55,7 @@ class Game(ABC):
 
     Attributes:
         actions: The action of each agent that is due, filled in by the adapter.
+        dials: Gives it its parameters.
         keeps_state: Whether to note :attr:`final_state`.
         state: The global state at the latest decisions, filled in by the adapter.
         final_state: The global state when agents last ended.
@@ -63,7 +65,7 @@ class Game(ABC):
         self, env: Any, cast: Cast, events: Mapping[str, Events], index: int, count: int
     ) -> None:
         self.env, self._cast, self._events = env, cast, events
-        self._index, self._count = index, count
+        self._index, self._count, self.dials = index, count, Dials(env)
         self.actions: dict[Any, Any] = {}
         self.keeps_state = self._state_is_fresh = False
         self.state: Any = None
@@ -79,6 +81,7 @@ class Game(ABC):
         """Start a game, passing over any that are finished before anyone can act."""
         for _ in range(_MOST_EMPTY_GAMES):
             self.actions, self._live, self._owed, self._free, self._taken = {}, {}, {}, {}, {}
+            self.dials.turn(seed)
             if self._begin(seed):
                 return
             seed = None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rollick.envs._children import Child, share_out
 from rollick.envs._interface import BatchEnv, Steps
+from rollick.envs._parameters import Parameter
 from rollick.envs._pettingzoo.adapter import PettingZooAdapter
 from rollick.envs._pettingzoo.cast import Cast
 
@@ -63,6 +64,11 @@ class ShardedGames(BatchEnv):
         """Step every share at once."""
         shares = [{name: actions[name][one] for name, one in rows.items()} for rows in self._rows]
         return self._advance("step", shares)
+
+    def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
+        """Set parameters in every share."""
+        self._ours.set_parameters(parameters)  # First, so that a wrong one reaches no other.
+        self._everywhere("set_parameters", [dict(parameters)] * (len(self._children) + 1))
 
     def render(self) -> NDArray[np.uint8]:
         """Return the first copy's picture."""

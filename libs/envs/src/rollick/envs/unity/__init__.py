@@ -29,7 +29,6 @@ from rollick.envs.unity._errors import (
     UnityWorkerInUseException,
 )
 from rollick.envs.unity._gymnasium import UnityToGymWrapper
-from rollick.envs.unity._parameters import Parameter
 from rollick.envs.unity._sensors import PixelOrder
 from rollick.envs.unity._side_channel import (
     IncomingMessage,
@@ -79,7 +78,6 @@ __all__ = [
     "ObservationSpec",
     "ObservationType",
     "OutgoingMessage",
-    "Parameter",
     "PixelOrder",
     "RawBytesChannel",
     "SideChannel",

@@ -8,13 +8,14 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rollick.envs._errors import EnvError, UsageError
 from rollick.envs._interface import BatchEnv, Behavior, Steps
+from rollick.envs._parameters import Parameter
 from rollick.envs.spaces import split
 from rollick.envs.unity._channels import EnvironmentParametersChannel, StatsAggregationMethod
 from rollick.envs.unity._errors import (
@@ -27,7 +28,6 @@ from rollick.envs.unity._errors import (
 )
 from rollick.envs.unity._launch import Launch, find_executable
 from rollick.envs.unity._link import Link, Links
-from rollick.envs.unity._parameters import Parameter, check_kinds, engine_channel, send_parameter
 from rollick.envs.unity._ports import EDITOR_PORT
 from rollick.envs.unity._records import Records
 from rollick.envs.unity._restarts import Restarts
@@ -35,6 +35,7 @@ from rollick.envs.unity._roster import SmallIds
 from rollick.envs.unity._seat import Seat, merge
 from rollick.envs.unity._sensors import PixelOrder
 from rollick.envs.unity._session import Session
+from rollick.envs.unity._settings import check_kinds, engine_channel, send_parameter
 from rollick.envs.unity._side_channel import SideChannel
 from rollick.envs.unity._spaces import Translator, as_picture
 from rollick.envs.unity._specs import ActionTuple, BehaviorSpec, check_actions
@@ -42,6 +43,10 @@ from rollick.envs.unity._stats import Totals, TotalsChannel
 
 _log = logging.getLogger(__name__)
 _LOST = UnityCrashException, UnityTimeOutException, UnityCommunicatorStoppedException
+_KINDS: dict[StatsAggregationMethod, Literal["sum", "latest"]] = {
+    StatsAggregationMethod.SUM: "sum",
+    StatsAggregationMethod.MOST_RECENT: "latest",
+}
 
 
 @dataclass
@@ -165,6 +170,11 @@ class UnityBatchEnv(BatchEnv):
     def stat_methods(self) -> Mapping[str, StatsAggregationMethod]:
         """How the game asked for each key of :meth:`take_metrics` to be summed up."""
         return self._totals.methods
+
+    @property
+    def metric_kinds(self) -> Mapping[str, Literal["sum", "latest"]]:
+        """The stats that the game asked to have summed, or to show as they last were."""
+        return {key: _KINDS[one] for key, one in self._totals.methods.items() if one in _KINDS}
 
     def set_parameters(self, parameters: Mapping[str, Parameter]) -> None:
         """Set environment parameters from each player's next exchange on, and after restarts.

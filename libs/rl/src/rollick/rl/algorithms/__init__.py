@@ -3,6 +3,7 @@
 from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig
 from rollick.rl.algorithms._algorithm import Algorithm
 from rollick.rl.algorithms._config import Config
+from rollick.rl.algorithms._lessons import Criteria, Lesson, ParameterConfig
 from rollick.rl.algorithms._off_policy import OffPolicy, OffPolicyConfig
 from rollick.rl.algorithms._offline import Offline, OfflineConfig, WeightedConfig
 from rollick.rl.algorithms._q_actor_critic import QActorCritic, QActorCriticConfig
@@ -46,10 +47,12 @@ __all__ = [
     "BCConfig",
     "CQLConfig",
     "Config",
+    "Criteria",
     "DDPGConfig",
     "DQNConfig",
     "IMPALAConfig",
     "IQLConfig",
+    "Lesson",
     "MAPPOConfig",
     "MARWILConfig",
     "OffPolicy",
@@ -58,6 +61,7 @@ __all__ = [
     "OfflineConfig",
     "POCAConfig",
     "PPOConfig",
+    "ParameterConfig",
     "QActorCritic",
     "QActorCriticConfig",
     "QMIXConfig",

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from rollick.envs import Behavior
 from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
-from rollick.rl.execution import Learner, ReplayBuffer
+from rollick.rl.execution import Learner, ReplayBuffer, Tutor
 from rollick.rl.exploration import Schedule
 from rollick.rl.policy import Policy
 from rollick.rl.rewards import Rewards
@@ -34,6 +34,7 @@ class Algorithm(nn.Module, ABC):
         learner: The learner whose steps count as the run's. A subclass makes it.
         rewards: The reward signals.
         replay: Its replay buffer, if it has one.
+        tutor: What clones demonstrations between updates, if anything does.
         steps: How many transitions it had been given before the current batch.
     """
 
@@ -50,8 +51,11 @@ class Algorithm(nn.Module, ABC):
         self.rewards = Rewards(config.rewards, config.gamma, policy, capture=config.capture)
         self.register_buffer("steps", torch.tensor(0))
         self._schedules = {key: one for key, one in config if isinstance(one, Schedule)}
-        if getattr(config, "bc", None):
-            self._schedules["bc_weight"] = config.bc.weight
+        self.tutor = None
+        if (bc := getattr(config, "bc", None)) and bc.is_in_loss:
+            self._schedules["bc_weight"] = bc.weight
+        elif bc:
+            self.tutor = Tutor(bc, policy, capture=config.capture)
 
     @classmethod
     def build(cls, config: Any, policy: Policy, behavior: Behavior) -> Self:
@@ -75,6 +79,10 @@ class Algorithm(nn.Module, ABC):
             rng: The source of any NumPy randomness.
         """
 
+    def train_signals(self, batch: SampleBatch, rng: np.random.Generator) -> dict[str, float]:
+        """Train the learned rewards after :meth:`learn`, and return numbers to log."""
+        return self.rewards.learn(batch, rng)
+
     def prepare(self, progress: float) -> None:
         """Set the policy's exploration for a run that is a fraction ``progress`` done."""
         self.policy.exploration.advance(progress, int(self.steps))
@@ -94,10 +102,13 @@ class Algorithm(nn.Module, ABC):
             rng: The source of any NumPy randomness.
         """
         policy, steps, settings = self.policy, int(self.steps), self.settings_at(progress)
+        before = self.gradient_steps
         metrics = self.learn(
             self.rewards.of_env(batch, with_groups=not self.trains_teams), settings, rng
         )
-        metrics |= self.rewards.learn(batch, rng)
+        metrics |= self.train_signals(batch, rng)
+        if self.tutor is not None and self.gradient_steps > before:
+            metrics |= self.tutor.teach(policy, progress, steps, rng)
         # Only now: the loss must see observations as the policy saw them when it acted.
         policy.review(batch)
         self.steps.fill_(steps + len(batch))

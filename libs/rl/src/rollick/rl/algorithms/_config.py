@@ -10,6 +10,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, field_validator
 
 from rollick.envs import Behavior, EnvFactory, UsageError, did_you_mean
 from rollick.rl._settings import Arguments, Code, Integer, Real, Settings, load_code, plain_settings
+from rollick.rl.algorithms._lessons import ParameterConfig
 from rollick.rl.algorithms._self_play import SelfPlayConfig
 from rollick.rl.exploration import ExplorationConfig
 from rollick.rl.models import HeadConfig, ModelConfig
@@ -61,6 +62,11 @@ class Config(Settings):
         "`file.py:name`; in Python, also a class or function that builds the env."
     )
     env_kwargs: Arguments = Field(default={}, description="Keyword arguments for the env.")
+    env_parameters: dict[str, ParameterConfig] = Field(
+        default={},
+        description="Numbers to give the env before each episode, by name. Each is a number, a "
+        "sampler or a `curriculum`.",
+    )
     wrappers: tuple[_Wrapper, ...] = Field(
         default=(),
         description="Wrappers, innermost first. Each is a name from `gymnasium.wrappers` or an "
@@ -75,6 +81,12 @@ class Config(Settings):
         gt=0,
         description="The run's total of agent decisions, which schedules span. By default a run "
         "stops at the env's reward threshold, or after 1,000,000.",
+    )
+    learning_stops: Integer | None = Field(
+        default=None,
+        ge=0,
+        description="A policy's own steps after which it only plays. The run ends once every "
+        "learner is past its own. With 0 it never learns, and does not end the run.",
     )
     stop_return: Real | None = Field(
         default=None, description="Stop once the last 20 training episodes average this."
@@ -127,6 +139,11 @@ class Config(Settings):
         description="Policies by id, each with keys of its own that override the run's, or with "
         "`scripted` or `frozen`. By default there is one for each behaviour.",
     )
+    behaviors: Annotated[dict[str, dict[str, Any]], PlainSerializer(plain_settings)] = Field(
+        default={},
+        description="Like `policies`, by behaviour or `*`, but each is made only when its "
+        "behaviour first appears. A behaviour that has no entry is then an error.",
+    )
     mapping: _Mapping = Field(
         default={},
         description="Which policy plays which agent: a table from agents, behaviours or `*` to "
@@ -168,10 +185,29 @@ class Config(Settings):
         description="Where evaluation cuts an episode, if the env has no time limit.",
     )
 
-    def env_factory(self) -> EnvFactory:
-        """Return what builds this config's env, with its arguments and wrappers."""
+    def env_factory(self, lessons: Mapping[str, int] | None = None) -> EnvFactory:
+        """Return what builds this config's env, with its arguments, wrappers and parameters.
+
+        Args:
+            lessons: The lesson that each parameter has come to, if not the first.
+        """
         wrappers = [wrapper.wrap for wrapper in self.wrappers]
-        return EnvFactory(self.env, self.env_kwargs, wrappers, max_entities=self.max_entities)
+        return EnvFactory(
+            self.env,
+            self.env_kwargs,
+            wrappers,
+            max_entities=self.max_entities,
+            parameters=self.parameters_in(lessons or {}),
+        )
+
+    def parameters_in(self, lessons: Mapping[str, int]) -> dict[str, Any]:
+        """Return the number or sampler of each of ``env_parameters`` in its lesson."""
+        return {key: one.value_in(lessons.get(key, 0)) for key, one in self.env_parameters.items()}
+
+    def settings_of(self, policy_id: str) -> dict[str, Any]:
+        """Return the keys that ``policies`` or ``behaviors`` give a policy."""
+        usual = self.behaviors.get(policy_id, self.behaviors.get("*", {}))
+        return self.policies.get(policy_id, usual)
 
     def with_time_limit(self, limit: int | None) -> Self:
         """Return this config with the env's time limit as the ``horizon`` of any logged data."""
@@ -222,7 +258,7 @@ class Config(Settings):
     def _from_flag(cls, given: Any) -> Any:
         return None if given is False else given
 
-    @field_validator("policies", mode="before")
+    @field_validator("policies", "behaviors", mode="before")
     @classmethod
     def _from_ids(cls, given: Any) -> Any:
         if isinstance(given, Mapping):

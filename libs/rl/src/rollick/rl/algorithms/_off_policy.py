@@ -52,6 +52,12 @@ class OffPolicyConfig(Config):
         gt=0,
         description="Steps, of all envs together, for each gradient step. It may be a fraction.",
     )
+    train_signals_every: Real | None = Field(
+        default=None,
+        gt=0,
+        description="If set, learned rewards train on replayed steps, one minibatch of theirs for "
+        "this many new steps. If not, they train on the new steps themselves.",
+    )
     rollout_steps: Integer | None = Field(
         default=None,
         gt=0,
@@ -153,6 +159,7 @@ class OffPolicy(Algorithm):
         self._source = self.replay if config.input is None else self._mix(config.input)
         self.cloning: Cloning | None = None
         self._stage = Stage(policy.device)
+        self._stored = 0
         self._learners: dict[str, Learner] = {}
         self._draws, self._window = config.minibatch_size, 1
         if policy.memory_size:
@@ -217,13 +224,8 @@ class OffPolicy(Algorithm):
     ) -> dict[str, float]:
         """Store the batch, and take the gradient steps that it pays for."""
         config, metrics = self.config, {}
-        stored = self.remember(batch)
-        before = int(self.steps) - config.learning_starts
-        due = int(max(before + len(batch), 0) / config.train_every)
-        due -= int(max(before, 0) / config.train_every)
-        # A run that is resumed without its buffer must fill one again first.
-        if stored < max(config.learning_starts, 1):
-            due = 0
+        self._stored = self.remember(batch)
+        due = self._due(len(batch), config.train_every)
         for done in range(0, due, self._at_once):
             metrics = self.replay_and_update(min(self._at_once, due - done), settings, rng)
         if not config.prioritized:
@@ -234,6 +236,16 @@ class OffPolicy(Algorithm):
         """Store a batch, and return about how many steps the buffer has ever been given."""
         self.replay.add(batch)
         return self.replay.span.stop
+
+    def train_signals(self, batch: SampleBatch, rng: np.random.Generator) -> dict[str, float]:
+        """Train the learned rewards, on replayed steps if the config says so."""
+        if (every := self.config.train_signals_every) is None or len(self.rewards) == 1:
+            return super().train_signals(batch, rng)
+        size = max(one.config.minibatch_size for one in self.rewards.signals.values())
+        if not (due := self._due(len(batch), every)):
+            return {}
+        replayed = self.replay.transitions(self.replay.draw(due * size, rng), gamma=1)
+        return super().train_signals(replayed, rng)
 
     def replay_and_update(
         self, count: int, settings: dict[str, float], rng: np.random.Generator
@@ -265,6 +277,14 @@ class OffPolicy(Algorithm):
             real = counts.ravel() > 0
             self._source.prioritize(ids[real], np.concatenate(errors)[real])
         return metrics
+
+    def _due(self, steps: int, every: float) -> int:
+        """Return how many updates, one for each ``every`` steps, so many new steps pay for."""
+        # A run that is resumed without its buffer must fill one again first.
+        if self._stored < max(self.config.learning_starts, 1):
+            return 0
+        before = int(self.steps) - self.config.learning_starts
+        return int(max(before + steps, 0) / every) - int(max(before, 0) / every)
 
     def _mix(self, sources: Any) -> ReplayMix:
         config = self.config

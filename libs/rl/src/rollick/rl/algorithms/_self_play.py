@@ -30,6 +30,13 @@ class SelfPlayConfig(Settings):
         description="Steps between draws of the snapshot that new games are against. It is drawn "
         "at most once a rollout.",
     )
+    team_change: Integer | None = Field(
+        default=None,
+        gt=0,
+        description="If set, one team learns at a time, for this many of its steps. The others are "
+        "snapshots or, in `latest_share` of the draws, up to date. `snapshot_every` then counts "
+        "the learner's steps, and `swap_every` its opponents'.",
+    )
     teams: tuple[tuple[str, ...], ...] | None = Field(
         default=None,
         description="Each team's agents or behaviours. By default each behaviour is a team or, if "

@@ -61,7 +61,8 @@ class SAC(QActorCritic):
         count = bool(policy.head.continuous) + len(policy.head.branches)
         first = torch.full((count,), math.log(config.temperature), device=policy.device)
         self.log_temperatures = nn.ParameterList([nn.Parameter(first, config.tune_temperature)])
-        self.cloning = Cloning(config.bc, policy, self._window) if config.bc else None
+        if config.bc and config.bc.is_in_loss:
+            self.cloning = Cloning(config.bc, policy, self._window)
         trained = nn.ModuleList([policy.network, self.log_temperatures])
         self.actor_learner = self.make_learner(
             trained, self.actor_loss, "actor", rate=self.actor_rate
@@ -98,6 +99,9 @@ class SAC(QActorCritic):
             "entropy": entropies.sum(1),
             "temperature": temperatures.mean().expand(len(loss)),
         }
+        if self.policy.head.continuous and self.policy.head.branches:
+            terms["continuous_temperature"] = temperatures[0].expand(len(loss))
+            terms["discrete_temperature"] = temperatures[1:].mean().expand(len(loss))
         return self.cloning.add_to(terms, batch, settings) if self.cloning else terms
 
     def _judge(

@@ -23,12 +23,16 @@ class Parcel:
         contents: For each that it may lack, how to build it and its weights, or a ref to those.
         mapping: The pickled mapping.
         trainable: The policies whose transitions are wanted.
+        parameters: The env's parameters, if they have changed since it was described.
+        resets: How often a change of them has asked for running episodes to be dropped.
     """
 
     stamps: Stamps
     contents: Mapping[str, Any]
     mapping: bytes
     trainable: Collection[str] | None
+    parameters: Mapping[str, Any] | None = None
+    resets: int = 0
 
     def unpack(self, policies: PolicyMap, held: Stamps) -> None:
         """Bring a worker's policies, whose stamps are ``held``, up to date."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, chain
@@ -13,13 +13,14 @@ import cloudpickle
 import torch
 
 import rollick.runtime as rt
-from rollick.envs import EnvError, EnvFactory, UsageError
+from rollick.envs import Behavior, EnvError, EnvFactory, Parameter, UsageError
 from rollick.rl._seeding import seed_globals
 from rollick.rl.batch import MultiAgentBatch
 from rollick.rl.evaluation._courier import Courier, Parcel, Stamps
 from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._worker import Rollout, RolloutWorker
-from rollick.rl.policy import Player, PolicyMap
+from rollick.rl.policy import Agent, Player, PolicyMap, RandomPolicy
+from rollick.rl.policy._mapping import policy_for
 from rollick.runtime.exceptions import RayError, RayTaskError
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ class Sampler:
     def __init__(self, recipe: bytes, copies: int, seed: int, place: tuple[int, int]) -> None:
         self._recipe, self._copies, self._seed, self._place = recipe, copies, seed, place
         self.held: Stamps = {}
+        self._lesson: tuple[Any, int] = None, 0
+        self._newcomers: dict[str, Behavior] = {}
+        self._stand_ins: set[str] = set()
 
     def prepare(self) -> None:
         """Build the envs. Not in the constructor, where a user's error would look like a crash."""
@@ -52,18 +56,43 @@ class Sampler:
             self.worker = RolloutWorker(
                 env, PolicyMap(capacity=capacity), place=self._place, teams=teams
             )
+            if make_env.is_external:
+                self.worker.policies.on_new_behavior = self._meet
 
     def take(self, parcel: Parcel) -> None:
         """Bring the policies up to date."""
+        for policy_id in self._stand_ins & parcel.stamps.keys():
+            self._stand_ins.remove(policy_id)
+            self.worker.policies.remove(policy_id)
         # Building one draws its first weights, and which are new depends on the worker's past.
         with torch.random.fork_rng([]):
             parcel.unpack(self.worker.policies, self.held)
         self.held = parcel.stamps
+        if parcel.parameters is not None and (parcel.parameters, parcel.resets) != self._lesson:
+            self.worker.set_parameters(parcel.parameters, reset=parcel.resets > self._lesson[1])
+            self._lesson = parcel.parameters, parcel.resets
+
+    def collect(self, steps: int) -> Rollout:
+        """Return a rollout, which tells of any behaviour that has appeared."""
+        rollout = self.worker.sample(steps)
+        newcomers, self._newcomers = self._newcomers, {}
+        episodes = {name: one for name, one in rollout.episodes.items() if name in self.held}
+        return dataclasses.replace(rollout, episodes=episodes, newcomers=newcomers)
 
     def close(self) -> None:
         """Close the envs."""
         if hasattr(self, "worker"):
             self.worker.env.close()
+
+    def _meet(self, name: str, behavior: Behavior) -> None:
+        """Have a new behaviour act at random, until the trainer has heard and sent its policy."""
+        self._newcomers[name], policies = behavior, self.worker.policies
+        if not callable(policies.mapping):
+            policy_id = policy_for(Agent(name, name), policies.mapping, policies)
+            if policy_id not in policies:
+                spaces = behavior.observation_space, behavior.action_space
+                policies.add(policy_id, RandomPolicy(*spaces))
+                self._stand_ins.add(policy_id)
 
 
 class Crew:
@@ -96,6 +125,7 @@ class Crew:
             problem = f"Workers need an env that can be pickled: {error}"
             raise UsageError(problem) from error
         self.env_seed = seed
+        self._lesson: dict[str, Any] = {"parameters": None, "resets": 0}
         self._kind, self._copies, self._timeout = kind, copies, timeout
         self._offsets = [0, *accumulate(copies)]
         self._slowest, self._failures = 0.0, [0] * len(copies)
@@ -105,7 +135,13 @@ class Crew:
 
     def parcels(self, indices: Iterable[int]) -> list[Parcel]:
         """Return what each of these workers needs to have the policies as they are now."""
-        return self._courier.pack([self.held[index] for index in indices])
+        packed = self._courier.pack([self.held[index] for index in indices])
+        return [dataclasses.replace(parcel, **self._lesson) for parcel in packed]
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], *, reset: bool) -> None:
+        """Have the parcels from now on set the envs' parameters."""
+        every = {**(self._lesson["parameters"] or {}), **parameters}
+        self._lesson = {"parameters": every, "resets": self._lesson["resets"] + reset}
 
     def seed_of(self, index: int) -> int:
         """Return the seed of a worker's first env."""
@@ -178,8 +214,12 @@ def join(rollouts: Sequence[tuple[int, Rollout]], count: int) -> Rollout:
             parts[name].append(dataclasses.replace(ended, agents=ended.agents * count + index))
     episodes = {name: Episodes.interleave(some) for name, some in parts.items()}
     reports = [rollout.metrics for _, rollout in rollouts]
+    kinds = dict(chain.from_iterable(rollout.metric_kinds.items() for _, rollout in rollouts))
     metrics = {
-        name: fmean(report[name] for report in reports if name in report)
+        name: (sum if kinds.get(name) == "sum" else fmean)(r[name] for r in reports if name in r)
         for name in dict.fromkeys(chain(*reports))
     }
-    return Rollout(sum(rollout.steps for _, rollout in rollouts), batches, episodes, metrics)
+    steps = sum(rollout.steps for _, rollout in rollouts)
+    decisions = sum((Counter(rollout.decisions) for _, rollout in rollouts), Counter[str]())
+    newcomers = dict(chain.from_iterable(rollout.newcomers.items() for _, rollout in rollouts))
+    return Rollout(steps, batches, episodes, metrics, kinds, decisions, newcomers)

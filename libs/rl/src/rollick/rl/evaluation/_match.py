@@ -1,6 +1,6 @@
 """One side against another, from every seat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -61,7 +61,9 @@ def teams_of(
     """
     agents = agents_of(behaviors)
     names = list(dict.fromkeys([*(agent.name for agent in agents), *behaviors]))
-    if given is None:
+    if given is None and len(sides := unity_teams(behaviors)) > 1:
+        given = sides
+    elif given is None:
         given = [[name] for name in (behaviors if len(behaviors) > 1 else names[: len(agents)])]
     for name in (name for team in given for name in team if name not in names):
         raise UsageError(f"There is no agent or behaviour '{name}'.{did_you_mean(name, names)}")
@@ -75,6 +77,14 @@ def teams_of(
             f"A game needs two or more teams that share no agent, but its teams are {list(teams)}."
         )
     return teams
+
+
+def unity_teams(behaviors: Iterable[str]) -> list[list[str]]:
+    """Return behaviours grouped by the team in their names, if they have one."""
+    teams: dict[str, list[str]] = {}
+    for name in behaviors:
+        teams.setdefault(name.partition("?team=")[2], []).append(name)
+    return list(teams.values())
 
 
 def scores_of(episodes: Episodes, outcome: Outcome) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """The one sampling loop."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rollick.envs import BatchEnv, Steps, check_steps
+from rollick.envs import BatchEnv, Behavior, Parameter, Steps, check_steps
 from rollick.rl.batch import MultiAgentBatch, SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._router import Lane, Route, Router
@@ -26,12 +26,18 @@ class Rollout:
             unknown comes in a later rollout.
         episodes: Each policy's finished episodes, in the order they ended.
         metrics: Numbers about the sampling itself, and from the env, to log.
+        metric_kinds: Which of those are joined over time as a ``sum``, or by the ``latest``.
+        decisions: How many transitions each policy finished, whether or not it learns.
+        newcomers: Behaviours that appeared in another process.
     """
 
     steps: int
     batches: MultiAgentBatch
     episodes: Mapping[str, Episodes]
     metrics: Mapping[str, float] = field(default_factory=dict)
+    metric_kinds: Mapping[str, str] = field(default_factory=dict)
+    decisions: Mapping[str, int] = field(default_factory=dict)
+    newcomers: Mapping[str, Behavior] = field(default_factory=dict)
 
 
 class RolloutWorker:
@@ -86,6 +92,11 @@ class RolloutWorker:
         self._router.review()
         self._record(self.env.reset(seed))
         self._started = True
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], *, reset: bool = False) -> None:
+        """Set the env's parameters, for new episodes. With ``reset``, drop the running ones."""
+        self.env.set_parameters(parameters)
+        self._started = self._started and not reset
 
     def sample(self, steps: int) -> Rollout:
         """Step the env at least once, and for as long as the decisions stay within ``steps``.
@@ -157,11 +168,12 @@ class RolloutWorker:
 
     def _drain(self, steps: int) -> Rollout:
         batches: dict[str, list[SampleBatch]] = defaultdict(list)
-        episodes = defaultdict(list)
+        episodes, decisions = defaultdict(list), Counter[str]()
         trainable, count = self.policies.trainable, len(self.env.behaviors)
         for index, lane in self._lanes():
             batch, ended = lane.log.drain()
             if self._router.is_current(lane):
+                decisions[lane.policy_id] += len(batch)
                 episodes[lane.policy_id].append(self._renamed(ended, index))
                 if trainable is None or lane.policy_id in trainable:
                     batches[lane.policy_id].append(batch.renumbered(count, index))
@@ -170,6 +182,8 @@ class RolloutWorker:
             MultiAgentBatch({name: SampleBatch.merge(some) for name, some in batches.items()}),
             {name: Episodes.interleave(some) for name, some in episodes.items()},
             self.env.take_metrics(),
+            self.env.metric_kinds,
+            decisions,
         )
 
     def _renamed(self, episodes: Episodes, index: int) -> Episodes:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import rollick.runtime as rt
-from rollick.envs import EnvFactory
+from rollick.envs import EnvFactory, Parameter
 from rollick.rl._seeding import seed_globals
 from rollick.rl.evaluation._courier import Parcel
 from rollick.rl.evaluation._crew import Crew, Sampler, join, reraise
@@ -25,7 +25,7 @@ class _OnRequest(Sampler):
         seed_globals(seed)
         if env_seed is not None:
             self.worker.reset(env_seed)
-        return self.worker.sample(steps), self.worker.is_between_episodes
+        return self.collect(steps), self.worker.is_between_episodes
 
 
 _REMOTE = rt.remote(_OnRequest)
@@ -72,6 +72,10 @@ class WorkerSet:
     def reset(self, seed: int) -> None:
         """Have the next rollout start new episodes, env ``i`` of all with ``seed + i``."""
         self._crew.env_seed, self._must_reset = seed, set(range(len(self._is_between)))
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], *, reset: bool = False) -> None:
+        """Set the envs' parameters, for new episodes. With ``reset``, drop the running ones."""
+        self._crew.set_parameters(parameters, reset=reset)
 
     def sample(self, steps: int) -> Rollout:
         """Collect about ``steps`` decisions, seeding the workers from PyTorch's generator.

@@ -2,7 +2,7 @@
 
 from rollick.rl.execution._adam import Adam
 from rollick.rl.execution._async_sampling import AsyncSampler
-from rollick.rl.execution._cloning import Cloning, CloningConfig, DemonstrationConfig
+from rollick.rl.execution._cloning import Cloning, CloningConfig, DemonstrationConfig, Tutor
 from rollick.rl.execution._columns import Inference, Minibatch, Stage
 from rollick.rl.execution._critics import ActionCritic, StateCritic
 from rollick.rl.execution._learner import DivergedError, Learner, Loss
@@ -44,6 +44,7 @@ __all__ = [
     "TeamCritic",
     "TeamFrames",
     "TeamSteps",
+    "Tutor",
     "ValueEstimator",
     "WaitingRoom",
     "discounted_sums",

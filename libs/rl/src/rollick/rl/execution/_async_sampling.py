@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import rollick.runtime as rt
-from rollick.envs import EnvFactory
+from rollick.envs import EnvFactory, Parameter
 from rollick.rl.batch import MultiAgentBatch
 from rollick.rl.evaluation import Rollout
 from rollick.rl.evaluation._courier import Parcel, Stamps
@@ -63,7 +63,7 @@ class _Streamer(Sampler):
             if version != used:
                 self.take(parcel)
             used, began = version, time.monotonic()
-            rollout = self.worker.sample(steps)
+            rollout = self.collect(steps)
             writer.write((rollout, version, self.held, time.monotonic() - began))
 
 
@@ -125,6 +125,10 @@ class AsyncSampler:
     def reset(self, seed: int) -> None:
         """Set the seed of workers that have yet to start. Running episodes go on."""
         self._crew.env_seed = seed
+
+    def set_parameters(self, parameters: Mapping[str, Parameter], *, reset: bool = False) -> None:
+        """Set the envs' parameters, for new episodes. With ``reset``, drop the running ones."""
+        self._crew.set_parameters(parameters, reset=reset)
 
     def sample(self, steps: int) -> Rollout:
         """Return at least about ``steps`` decisions, with the lag in its ``metrics``.

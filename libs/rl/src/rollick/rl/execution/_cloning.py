@@ -1,4 +1,4 @@
-"""Behavioural cloning as a term in another algorithm's loss."""
+"""Behavioural cloning beside another algorithm: in its loss, or in passes of its own."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from rollick.rl._settings import Integer, Settings
+from rollick.rl.batch import SampleBatch
 from rollick.rl.execution._columns import Minibatch
+from rollick.rl.execution._learner import Learner
 from rollick.rl.execution._logged import ReplayMix
 from rollick.rl.exploration import Schedule
 from rollick.rl.models import Joint, Recall
@@ -45,6 +47,21 @@ class CloningConfig(DemonstrationConfig):
     weight: Schedule = Field(
         default=Schedule(start=1), description="The weight of the cloning loss."
     )
+    learning_rate: Schedule | None = Field(
+        default=None,
+        description="If set, cloning is no part of the algorithm's loss. It has an optimiser of "
+        "its own, with this step size, which passes over the demonstrations after each update.",
+    )
+    epochs: Integer = Field(default=3, gt=0, description="How many such passes.")
+    minibatch_size: Integer = Field(default=256, gt=0, description="The rows in a step of one.")
+    samples: Integer | None = Field(
+        default=None, gt=0, description="The most rows in one. By default, as many as there are."
+    )
+
+    @property
+    def is_in_loss(self) -> bool:
+        """Whether cloning is a term of the algorithm's loss."""
+        return self.learning_rate is None
 
 
 class Cloning:
@@ -59,6 +76,11 @@ class Cloning:
     def __init__(self, config: CloningConfig, policy: Policy, window: int = 1) -> None:
         self._policy, self._window = policy, window
         self._demonstrations = config.open(policy)
+
+    @property
+    def size(self) -> int:
+        """How many demonstrated steps it holds."""
+        return self._demonstrations.size
 
     def columns(self, rows: int, steps: int, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
         """Return the columns to add to a batch of so many rows, ``steps`` steps into a run."""
@@ -97,3 +119,45 @@ class Cloning:
         if self._window > 1:
             loss = loss * batch[f"{_PREFIX}counts"]
         return terms | {"loss": terms["loss"] + settings["bc_weight"] * loss, "bc_loss": loss}
+
+
+class Tutor(nn.Module):
+    """Clones demonstrations between another algorithm's updates, with an optimiser of its own.
+
+    An optimiser keeps its weights in one block, so this one trains a twin of the policy.
+
+    Args:
+        config: Its settings, with a ``learning_rate``.
+        policy: The policy that imitates.
+        capture: Whether the step is captured.
+    """
+
+    def __init__(self, config: CloningConfig, policy: Policy, *, capture: bool = True) -> None:
+        super().__init__()
+        self._config, self.twin = config, policy.copy(policy.device)
+        # Each window needs a step to warm up on, one to learn from and one to end with.
+        window = max(policy.model_config.sequence_length, 4) if policy.memory_size else 1
+        self._cloning = Cloning(config, self.twin, window)
+        self.learner = Learner(self.twin, self._loss, window=window, epsilon=1e-8, capture=capture)
+
+    def teach(
+        self, policy: Policy, progress: float, steps: int, rng: np.random.Generator
+    ) -> dict[str, float]:
+        """Improve the policy in place, ``steps`` steps into a run, and return the ``bc_loss``."""
+        config, count = self._config, self._cloning.size
+        rate = config.learning_rate.value(progress, steps) if config.learning_rate else 0
+        if not rate:
+            return {}
+        self.twin.load_state_dict(policy.state_dict())
+        metrics = self.learner.learn(
+            SampleBatch(**self._cloning.columns(min(config.samples or count, count), steps, rng)),
+            {"learning_rate": rate, "bc_weight": config.weight.value(progress, steps)},
+            minibatch_size=config.minibatch_size,
+            epochs=config.epochs,
+            rng=rng,
+        )
+        policy.load_state_dict(self.twin.state_dict())
+        return {"bc_loss": metrics["bc_loss"]}
+
+    def _loss(self, batch: Minibatch, settings: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self._cloning.add_to({"loss": 0 * settings["bc_weight"]}, batch, settings)

@@ -21,7 +21,7 @@ class ExplorationConfig(Settings):
 
     type: Code | None = Field(
         default=None,
-        description="`sampling`, `random`, `epsilon_greedy`, `soft_q`, `gaussian`, "
+        description="`sampling`, `random`, `greedy`, `epsilon_greedy`, `soft_q`, `gaussian`, "
         "`ornstein_uhlenbeck`, `parameter_noise`, or your own `Exploration` subclass or its path. "
         "By default, the algorithm's.",
     )

@@ -22,6 +22,12 @@ class _Random(Exploration):
         return uniformly(distribution)
 
 
+class _Greedy(Exploration):
+    def forward(self, distribution: Any, scale: Tensor, state: Tensor | None) -> Explored:
+        actions = distribution.mode()
+        return Explored(actions, distribution.log_probs(actions))
+
+
 class _EpsilonGreedy(Exploration):
     """Each branch is random with probability ε, and otherwise greedy."""
 
@@ -118,6 +124,7 @@ class _ParameterNoise(Exploration):
 _KINDS: dict[str, type[Exploration]] = {
     "sampling": Exploration,
     "random": _Random,
+    "greedy": _Greedy,
     "epsilon_greedy": _EpsilonGreedy,
     "soft_q": _SoftQ,
     "gaussian": _GaussianNoise,
@@ -145,7 +152,7 @@ def make_exploration(config: ExplorationConfig, head: ActionHead, layers: nn.Mod
         raise UsageError(f"The exploration {name} needs discrete actions, not {space}.")
     if issubclass(kind, _GaussianNoise) and not head.continuous:
         raise UsageError(f"The exploration {name} needs continuous actions, not {space}.")
-    if kind in (Exploration, _Random) and (config.scale or config.per_worker):
+    if kind in (Exploration, _Random, _Greedy) and (config.scale or config.per_worker):
         raise UsageError(f"The exploration {name} takes neither scale nor per_worker.")
     exploration: Exploration = kind(config, head, layers)
     return exploration

@@ -14,6 +14,7 @@ from rollick.rl.models._vision import Vision, choose_vision
 MAX_STD = 5.0
 
 Activation: TypeAlias = Literal["tanh", "relu", "silu", "elu"]
+Init: TypeAlias = Literal["orthogonal", "uniform", "lecun"]
 Widths: TypeAlias = Annotated[
     tuple[Annotated[Integer, Field(gt=0, le=65_536)], ...],
     BeforeValidator(lambda given: [given] if isinstance(given, int) else given),
@@ -51,10 +52,10 @@ class ModelConfig(Settings):
         description="What follows each layer. By default `tanh`, or `relu` with convolutions or "
         "a replay buffer.",
     )
-    init: Literal["orthogonal", "uniform"] | None = Field(
+    init: Init | None = Field(
         default=None,
         description="How weights start. By default `orthogonal`, or with a replay buffer "
-        "`uniform`, which is PyTorch's way.",
+        "`uniform`, which is PyTorch's way. `lecun` is normal, with a variance of 1 / inputs.",
     )
     shared: bool | None = Field(
         default=None,
@@ -65,6 +66,15 @@ class ModelConfig(Settings):
         default="auto",
         description="The convolutions for an image or board. `auto` is `nature` where both sides "
         "are at least 36, and otherwise `flat`, which has none.",
+    )
+    vision_size: Integer | None = Field(
+        default=None,
+        gt=0,
+        le=65_536,
+        description="The width of a layer that each image passes on its own, after `vision`.",
+    )
+    obs_clip: Real = Field(
+        default=10.0, gt=0, description="The size to which standardised observations are clipped."
     )
     channels: Literal["auto", "first", "last"] = Field(
         default="auto", description="Where an image's channels are. `auto` takes the shorter end."

@@ -22,6 +22,7 @@ class Encoder(nn.Module):
     Args:
         space: The observation space.
         normalize: Whether any other Box is standardised by running statistics.
+        clip: The size to which it is then clipped.
 
     Attributes:
         layout: How members of the space are packed.
@@ -29,12 +30,12 @@ class Encoder(nn.Module):
         shapes: The shape of each encoded leaf, for one observation.
     """
 
-    def __init__(self, space: Space[Any], *, normalize: bool = False) -> None:
+    def __init__(self, space: Space[Any], *, normalize: bool = False, clip: float = 10.0) -> None:
         super().__init__()
         self.layout = Layout(space)
         self.dtype = _with_float32(self.layout.dtype)
         spaces: list[Any] = [leaf for _, leaf in self.layout.leaves]
-        self.leaves = nn.ModuleList(_encoder_of(leaf, normalize) for leaf in spaces)
+        self.leaves = nn.ModuleList(_encoder_of(leaf, normalize, clip) for leaf in spaces)
         self.shapes: list[tuple[int, ...]] = [
             getattr(encoder, "shape", leaf.shape)
             for encoder, leaf in zip(self.leaves, spaces, strict=True)
@@ -60,10 +61,11 @@ class Encoder(nn.Module):
 
 
 class Normalizer(nn.Module):
-    """Standardises each number by its running mean and variance, and clips it to ±10.
+    """Standardises each number by its running mean and variance, and clips it.
 
     Args:
         shape: The shape of one observation.
+        clip: The largest size of a result.
 
     Attributes:
         count: How many observations it has seen.
@@ -77,8 +79,9 @@ class Normalizer(nn.Module):
     _shift: Tensor
     _scale: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], clip: float = 10.0) -> None:
         super().__init__()
+        self._clip = clip
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -88,7 +91,7 @@ class Normalizer(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         """Return the standardised observations."""
-        return ((obs.float() - self._shift) * self._scale).clamp(-10.0, 10.0)
+        return ((obs.float() - self._shift) * self._scale).clamp(-self._clip, self._clip)
 
     def update(self, obs: NDArray[Any]) -> None:
         """Fold a batch of observations into the statistics."""
@@ -141,7 +144,7 @@ class _OneHot(nn.Module):
         return (values == self.members).float()
 
 
-def _encoder_of(space: Space[Any], normalize: bool) -> nn.Module:
+def _encoder_of(space: Space[Any], normalize: bool, clip: float) -> nn.Module:
     if isinstance(space, Discrete | MultiDiscrete):
         sizes = space.n if isinstance(space, Discrete) else space.nvec
         return _OneHot(np.ravel(sizes), np.ravel(space.start))
@@ -150,7 +153,7 @@ def _encoder_of(space: Space[Any], normalize: bool) -> nn.Module:
     if space.dtype == np.uint8 and np.all(space.high == 255):
         return _Scaled(1 / 255)
     is_planes = len(space.shape) >= 3 and space.low.min() >= -1 and space.high.max() <= 1
-    return Normalizer(space.shape) if normalize and not is_planes else _Scaled(1)
+    return Normalizer(space.shape, clip) if normalize and not is_planes else _Scaled(1)
 
 
 def _with_float32(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -116,6 +116,10 @@ def _initialize(layer: nn.Linear | nn.Conv2d, config: ModelConfig, gain: float) 
         nn.init.orthogonal_(layer.weight, gain)
         torch.set_num_threads(threads)
         nn.init.zeros_(layer.bias)
+    elif config.init == "lecun" and layer.bias is not None:
+        # Hidden layers get no more than 1. A last layer may ask for less.
+        nn.init.normal_(layer.weight, std=min(gain, 1) / math.sqrt(layer.weight[0].numel()))
+        nn.init.zeros_(layer.bias)
     return layer
 
 

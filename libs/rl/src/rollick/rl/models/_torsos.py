@@ -15,7 +15,7 @@ from rollick.rl.models._attention import SetAttention
 from rollick.rl.models._config import ModelConfig
 from rollick.rl.models._distributions import side_by_side
 from rollick.rl.models._encoders import Encoder
-from rollick.rl.models._vision import Convolutions, choose_vision
+from rollick.rl.models._vision import Convolutions, choose_vision, is_picture
 
 
 class BuiltInTorso(nn.Module):
@@ -30,9 +30,11 @@ class BuiltInTorso(nn.Module):
         for n in self._fixed:
             kind = choose_vision(spaces[n], config.vision, config.channels)
             shape = encoder.shapes[n]
-            self.readers.append(
-                _Flatten() if kind == "flat" else Convolutions(shape, kind, config.channels)
-            )
+            reader = _Flatten() if kind == "flat" else Convolutions(shape, kind, config.channels)
+            if config.vision_size and is_picture(spaces[n]):
+                width = reader(torch.zeros(1, *shape)).shape[1]
+                reader = nn.Sequential(reader, nn.Linear(width, config.vision_size), nn.ReLU())
+            self.readers.append(reader)
         if self._lists:
             size, own = config.attention_size, self._read(encoder.blank(1))
             self.embedders = nn.ModuleList(

@@ -23,7 +23,7 @@ _SHORTEST_SIDE = {"nature": 36, "simple": 20, "board": 5, "resnet": 1}
 
 def choose_vision(space: Space[Any], asked: str, channels: str) -> str:
     """Return the convolutions for one leaf of an observation space, or ``flat`` for none."""
-    if asked == "flat" or not _is_picture(space):
+    if asked == "flat" or not is_picture(space):
         return "flat"
     side = min(_channels_first(torch.empty(0, *space.shape or ()), channels).shape[2:])
     if asked == "auto":
@@ -78,7 +78,7 @@ def _same_size(inputs: int, filters: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, filters, 3, padding=1)
 
 
-def _is_picture(space: Space[Any]) -> bool:
+def is_picture(space: Space[Any]) -> bool:
     if not isinstance(space, Box) or isinstance(space, Entities):
         return False
     if len(space.shape) == 2:

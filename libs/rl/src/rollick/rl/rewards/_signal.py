@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from rollick.rl._settings import Integer, Real, Settings
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import Inference, Learner, Minibatch
-from rollick.rl.models import ModelConfig, Network
-from rollick.rl.models._config import Widths
+from rollick.rl.models import Encoder, ModelConfig, Network
+from rollick.rl.models._config import Activation, Init, Widths
+from rollick.rl.models._vision import Vision
 from rollick.rl.policy import Policy
 
 _ROWS_AT_ONCE = 256
@@ -27,6 +28,17 @@ class SignalConfig(Settings, ABC):
         default=None, ge=0, le=1, description="Its discount per step. By default, the run's."
     )
     hidden: Widths = Field(default=(64, 64), description="The widths of its networks' layers.")
+    activation: Activation = Field(default="elu", description="What follows each layer.")
+    init: Init = Field(default="orthogonal", description="How their weights start.")
+    vision: Vision | None = Field(
+        default=None, description="Their convolutions. By default, the policy's kind."
+    )
+    goals: Literal["hyper", "input"] = Field(default="input", description="As `model.goals`.")
+    normalize_obs: bool | None = Field(
+        default=None,
+        description="Whether it standardises observations, by statistics of its own. By default "
+        "it reads them as the policy does.",
+    )
     learning_rate: Real = Field(default=1e-3, ge=0, description="Adam's step size.")
     minibatch_size: Integer = Field(default=128, gt=0, description="The most rows in a step.")
     epochs: Integer = Field(default=1, gt=0, description="Passes over each rollout.")
@@ -63,13 +75,15 @@ class RewardSignal(nn.Module, ABC):
     def __init__(self, config: SignalConfig, policy: Policy, *, capture: bool) -> None:
         super().__init__()
         self.config, self._capture, self._device = config, capture, policy.device
-        # Bound methods, so that the policy does not become a part of this module.
-        self.encode, self.embed = policy.encoder.forward, policy.head.embed
-        self._encoders = [policy.encoder]
-        own = {"hidden": config.hidden, "embedding": (), "memory": None, "goals": "input"}
-        self.model_config: ModelConfig = policy.model_config.model_copy(
-            update=own | {"activation": "elu", "init": "orthogonal"}
-        )
+        model, self.encoder = policy.model_config, None
+        if (normalize := config.normalize_obs) is not None:
+            self.encoder = Encoder(policy.observation_space, normalize=normalize, clip=model.obs_clip)
+        # A list and bound methods, so that the policy does not become a part of this module.
+        self._encoders = [self.encoder or policy.encoder]
+        self.encode, self.embed = self._encoders[0].forward, policy.head.embed
+        own = {key: getattr(config, key) for key in ("hidden", "activation", "init", "goals")}
+        own |= {"embedding": (), "memory": None, "vision": config.vision or model.vision}
+        self.model_config: ModelConfig = model.model_copy(update=own)
         self._infer = Inference(
             lambda batch: [self.reward(batch)],
             type(self).__name__,
@@ -78,9 +92,15 @@ class RewardSignal(nn.Module, ABC):
             capture=capture,
         )
 
-    def network(self, outputs: int) -> Network:
-        """Return a new network over observations, with the policy's kind of torso and no memory."""
-        return Network(self._encoders[0], self.model_config, outputs)
+    def network(self, outputs: int | None) -> Network:
+        """Return a new network over observations, with the policy's kind of torso and no memory.
+
+        Without ``outputs``, it ends with its last hidden layer.
+        """
+        network = Network(self._encoders[0], self.model_config, outputs or 1)
+        if outputs is None:
+            network.dense.pop(-1)
+        return network
 
     def start_training(self, trained: nn.Module) -> None:
         """Make the learner for the part of this signal that :meth:`loss` trains."""

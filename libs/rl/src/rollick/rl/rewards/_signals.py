@@ -94,8 +94,14 @@ class Rewards(nn.Module):
 
     def learn(self, batch: SampleBatch, rng: np.random.Generator) -> dict[str, float]:
         """Train the learned signals on new transitions, and return numbers to log."""
-        return {
-            f"{name}/{key}": value
-            for name, signal in self.signals.items()
-            for key, value in signal.learn(batch, rng).items()
-        }
+        metrics = {}
+        for name, signal in self.signals.items():
+            metrics |= {f"{name}/{key}": value for key, value in signal.learn(batch, rng).items()}
+            if signal.encoder is not None:
+                signal.encoder.update(batch["obs"])
+        return metrics
+
+    def means(self, name: str, columns: NDArray[Any]) -> dict[str, float]:
+        """Return the mean of each signal's column, as metrics called ``name``."""
+        prefixes = ["", *(f"{signal}/" for signal in self.signals)]
+        return {one + name: mean for one, mean in zip(prefixes, columns.mean(0).tolist(), strict=True)}

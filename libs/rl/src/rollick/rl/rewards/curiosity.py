@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rollick.rl._settings import Integer, Real
 from rollick.rl.execution import Minibatch
 from rollick.rl.models import dense
+from rollick.rl.models._config import Widths
 from rollick.rl.policy import Policy
 from rollick.rl.rewards._signal import RewardSignal, SignalConfig
 
@@ -16,7 +17,12 @@ from rollick.rl.rewards._signal import RewardSignal, SignalConfig
 class CuriosityConfig(SignalConfig):
     """The keys under ``rewards.curiosity``."""
 
-    features: Integer = Field(default=32, gt=0, description="The width of what is predicted.")
+    features: Integer | None = Field(
+        default=32, gt=0, description="The width of what is predicted. `null` is the last layer."
+    )
+    predictor_hidden: Widths | None = Field(
+        default=None, description="The layers that predict and explain. By default, `hidden`."
+    )
     forward_weight: Real = Field(
         default=0.2, ge=0, le=1, description="The prediction's share of the loss."
     )
@@ -45,10 +51,11 @@ class Curiosity(RewardSignal):
     def __init__(self, config: CuriosityConfig, policy: Policy, *, capture: bool) -> None:
         super().__init__(config, policy, capture=capture)
         self._sizes = [policy.head.continuous, *policy.head.branches]
-        width, actions = config.features, sum(self._sizes)
-        self.features = self.network(width)
-        self.predict = dense(width + actions, width, self.model_config)
-        self.explain = dense(2 * width, actions, self.model_config)
+        self.features, actions = self.network(config.features), sum(self._sizes)
+        width = config.features or (self.features.trunk.width, *config.hidden)[-1]
+        own = {"hidden": config.predictor_hidden or config.hidden}
+        self.predict = dense(width + actions, width, self.model_config.model_copy(update=own))
+        self.explain = dense(2 * width, actions, self.model_config.model_copy(update=own))
         self.start_training(nn.ModuleList([self.features, self.predict, self.explain]))
 
     def reward(self, batch: Minibatch) -> Tensor:

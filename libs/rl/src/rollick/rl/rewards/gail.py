@@ -77,7 +77,8 @@ class GAIL(RewardSignal):
         """Return the cross-entropy of telling each step from a demonstration, and the penalties."""
         ours, theirs = self._inputs(batch), self._inputs(batch, "demo_")
         outputs = self.judge(torch.cat([ours, theirs]))
-        terms, loss = {}, self.config.gradient_penalty * self._slope(ours, theirs)
+        loss = self.config.gradient_penalty * self._slope(ours, theirs)
+        terms = {"penalty": loss}
         if self.config.use_vail:
             mean, log_std = outputs.chunk(2, 1)
             std = log_std.clamp(-10.0, 2.0).exp()
@@ -111,6 +112,7 @@ class GAIL(RewardSignal):
             steps = int(self.learner.optimizer.steps) - before
             excess = metrics["information"] - _INFORMATION_TARGET
             self.price.add_(_PRICE_STEP * steps * min(excess, 1)).clamp_(min=0)
+            metrics["price"] = float(self.price)
         return metrics
 
     def _inputs(self, batch: Minibatch, prefix: str = "") -> Tensor:

@@ -14,7 +14,9 @@ from rollick.rl.rewards._signal import RewardSignal, SignalConfig
 class RNDConfig(SignalConfig):
     """The keys under ``rewards.rnd``."""
 
-    features: Integer = Field(default=32, gt=0, description="The width of what is predicted.")
+    features: Integer | None = Field(
+        default=32, gt=0, description="The width of what is predicted. `null` is the last layer."
+    )
 
     def build(self, policy: Policy, *, capture: bool) -> "RND":
         """Return the signal for a policy."""

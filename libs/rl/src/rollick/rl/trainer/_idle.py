@@ -18,6 +18,9 @@ class Idle:
     def reset(self, seed: int | None = None) -> None:
         """Do nothing."""
 
+    def set_parameters(self, parameters: object, *, reset: bool = False) -> None:
+        """Do nothing."""
+
     def sample(self, steps: int) -> Rollout:
         """Return so many empty rows, and no episodes."""
         batches = dict.fromkeys(self._policies.trainable or (), SampleBatch(t=np.arange(steps)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollick.envs import UsageError
 from rollick.rl.algorithms import SelfPlayConfig
-from rollick.rl.evaluation import Episodes, agents_of
+from rollick.rl.evaluation import Episodes, Rollout, agents_of
 from rollick.rl.evaluation._match import scores_of, teams_of
 from rollick.rl.policy import Agent
 from rollick.rl.policy._mapping import policy_for
@@ -52,6 +52,8 @@ class Standings:
         opponents: For each learner, the snapshot that now stands in for it in new games.
         saved_at: The step count at the last snapshot.
         swapped_at: That at the last draw of opponents.
+        turn: Where teams take turns, how many turns are over.
+        clocks: There, each learner's steps since it was last due for each kind of event.
     """
 
     ratings: dict[str, float] = field(default_factory=dict)
@@ -60,6 +62,8 @@ class Standings:
     opponents: dict[str, str] = field(default_factory=dict)
     saved_at: int = 0
     swapped_at: int = 0
+    turn: int = 0
+    clocks: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 class League:
@@ -103,32 +107,43 @@ class League:
             usual, teams, count, opponents, config.latest_share, ids
         )
 
-    def score(self, episodes: Mapping[str, Episodes]) -> Metrics:
+    def score(self, rollout: Rollout) -> Metrics:
         """Move the ratings by the snapshots' results, and return the learners'."""
-        ratings, win_rates = self.standings.ratings, self.standings.win_rates
-        for snapshot in [one for one in episodes if one in win_rates]:
-            rivals = [
-                one for one in self._rivals[self.standings.sources[snapshot]] if one in ratings
-            ]
-            scores = scores_of(episodes[snapshot], self._config.outcome)
-            for result in (np.sign(scores[~np.isnan(scores)]) / 2 + 0.5).tolist():
-                win_rates[snapshot] += (result - win_rates[snapshot]) / _RESULTS_REMEMBERED
-                for rival in rivals:
-                    expected = 1 / (1 + 10 ** ((ratings[rival] - ratings[snapshot]) / 400))
-                    change = self._config.elo_step * (result - expected)
-                    ratings[snapshot] += change
-                    ratings[rival] -= change
+        ratings, sources = self.standings.ratings, self.standings.sources
+        for snapshot in [one for one in rollout.episodes if one in sources]:
+            self._rate(snapshot, sources[snapshot], rollout.episodes[snapshot])
         metrics: Metrics = {}
         for learner in self.standings.opponents:
             metrics |= self._roster.named(learner, {"elo": ratings[learner]})
         return metrics
+
+    def _rate(self, player: str, source: str, episodes: Episodes) -> None:
+        """Move ratings by the results of ``player``, which is ``source`` or a snapshot of it."""
+        ratings, win_rates = self.standings.ratings, self.standings.win_rates
+        config = self._config_of(source)
+        rivals = [one for one in self._rivals[source] if one in ratings]
+        scores = scores_of(episodes, config.outcome)
+        for result in (np.sign(scores[~np.isnan(scores)]) / 2 + 0.5).tolist():
+            if player in win_rates:
+                win_rates[player] += (result - win_rates[player]) / _RESULTS_REMEMBERED
+            for rival in rivals:
+                expected = 1 / (1 + 10 ** ((ratings[rival] - ratings[player]) / 400))
+                change = config.elo_step * (result - expected)
+                ratings[player] += change
+                ratings[rival] -= change
+
+    def _config_of(self, learner: str) -> SelfPlayConfig:
+        return self._roster.members[learner].config.self_play or self._config
+
+    def _teams(self) -> list[list[Agent]]:
+        return list(teams_of(self._roster.behaviors, self._config.teams).values())
 
     def _seat(self) -> tuple[dict[str, int], list[str]]:
         """Return each agent's team and the policies that play, and note who is whose rival."""
         roster = self._roster
         if callable(roster.mapping):
             raise UsageError("Self-play chooses the opponents, so the mapping must be a table.")
-        teams = list(teams_of(roster.behaviors, self._config.teams).values())
+        teams = self._teams()
         players = {
             agent: policy_for(agent, roster.mapping, roster.members)
             for agent in agents_of(roster.behaviors)
@@ -157,7 +172,7 @@ class League:
         roster.add(name, roster.policies[learner], member.settings | {"behavior": member.behavior})
         standings.sources[name], standings.win_rates[name] = learner, 0.5
         standings.ratings[name] = standings.ratings[learner]
-        for old in self._snapshots_of(learner)[: -self._config.window]:
+        for old in self._snapshots_of(learner)[: -self._config_of(learner).window]:
             self._forget(old)
             # The user may have given it a part of its own.
             if old not in roster.trainable and old not in dict(roster.mapping).values():  # type: ignore[arg-type]
@@ -166,7 +181,7 @@ class League:
     def _draw(self, learner: str, rng: np.random.Generator) -> str:
         snapshots = self._snapshots_of(learner)
         weights = np.ones(len(snapshots))
-        if self._config.opponents == "win_rate":
+        if self._config_of(learner).opponents == "win_rate":
             weights = (
                 np.square([self.standings.win_rates[one] for one in snapshots]) + _LEAST_WEIGHT
             )

@@ -8,8 +8,8 @@ from typing import Any
 from rollick.envs import Behavior, UsageError
 from rollick.rl._arguments import from_json
 from rollick.rl.algorithms import Config, find_algorithm
-from rollick.rl.batch import SampleBatch
 from rollick.rl.policy import Player, Policy, ScriptedPolicy
+from rollick.rl.trainer._backlog import Backlog
 from rollick.rl.trainer._load_config import load_config, merge_settings
 from rollick.rl.unity import UnityModelPolicy
 
@@ -18,6 +18,12 @@ _ORIGIN = ("behavior", "frozen", "frozen_id", "kwargs", "scripted")
 
 # The keys of every config that are about a policy. The rest are about the whole run.
 _OWN = ("algo", "exploration", "gamma", "init_from", "model", "normalize_obs", "rewards")
+# A policy may set these too, but one with another algorithm still inherits them.
+_EITHER = ("learning_stops", "self_play")
+
+
+class UnlistedBehaviorError(UsageError):
+    """The env has a behaviour that the ``behaviors`` key leaves out."""
 
 
 @dataclass
@@ -27,20 +33,32 @@ class Member:
     Attributes:
         behavior: A behaviour whose spaces it has.
         settings: Its own config keys.
+        config: The run's config under those keys.
         is_own: Whether its config built it. If not, it is a copy, or is loaded or scripted.
         is_declared: Whether it comes from the ``policies`` key.
         round_size: The decisions that its algorithm wants between updates, once it has had one.
         state: The file that its algorithm's state has gone to, if it has.
-        pending: Rollouts that it has yet to learn from.
+        steps: How many transitions it has made as a learner.
+        backlog: Rollouts that it has yet to learn from.
     """
 
     behavior: str
     settings: dict[str, Any]
+    config: Config
     is_own: bool
     is_declared: bool = False
     round_size: int = 0
     state: Path | None = None
-    pending: list[SampleBatch] = field(default_factory=list)
+    steps: int = 0
+    backlog: Backlog = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.backlog = Backlog(self.config)
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it is past its ``learning_stops``."""
+        return self.config.learning_stops is not None and self.steps >= self.config.learning_stops
 
 
 def config_of(run: Config, policy_id: str, settings: Mapping[str, Any]) -> Config:
@@ -48,7 +66,7 @@ def config_of(run: Config, policy_id: str, settings: Mapping[str, Any]) -> Confi
     own = {key: one for key, one in merge_settings(settings).items() if key not in _ORIGIN}
     if not own:
         return run
-    for key in own.keys() & Config.model_fields.keys() - set(_OWN):
+    for key in own.keys() & Config.model_fields.keys() - {*_OWN, *_EITHER}:
         raise UsageError(f"{key} is for the whole run, so policies.{policy_id} cannot set it.")
     keys = type(run).model_fields
     if find_algorithm(own.get("algo", run.algo)) is not find_algorithm(run.algo):

@@ -25,6 +25,9 @@ class Progress:
     eval_return: float | None = None
     evaluated_at: int = 0
     evaluation_steps: int = 0
+    lessons: dict[str, int] = field(default_factory=dict)
+    lesson_returns: dict[str, list[float]] = field(default_factory=dict)
+    lesson_measures: dict[str, float] = field(default_factory=dict)
 
     @property
     def return_mean(self) -> float | None:

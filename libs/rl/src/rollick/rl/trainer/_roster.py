@@ -1,5 +1,6 @@
 """A run's policies, and the algorithms that train them."""
 
+import math
 import zlib
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
@@ -20,7 +21,7 @@ from rollick.rl.policy._mapping import family_of, policy_for, read_mapping
 from rollick.rl.trainer import _weights
 from rollick.rl.trainer._casting import roles, usual_ids
 from rollick.rl.trainer._history import Metrics
-from rollick.rl.trainer._members import Member, config_of, ready_made
+from rollick.rl.trainer._members import Member, UnlistedBehaviorError, config_of, ready_made
 
 
 class Roster:
@@ -40,7 +41,7 @@ class Roster:
         self.config, self.behaviors = config, dict(behaviors)
         self.device = torch.device(config.device)
         self.policies = PolicyMap(capacity=config.max_loaded_policies, device=self.device)
-        self.policies.on_new_behavior = self._meet
+        self.policies.on_new_behavior = self.meet
         self.members: dict[str, Member] = {}
         self.mapping: AgentMapping = {}
         self.trainable: list[str] = []
@@ -56,11 +57,21 @@ class Roster:
     @property
     def round_size(self) -> int:
         """How many decisions to collect between calls of :meth:`learn`."""
-        return min(self.members[policy_id].round_size for policy_id in self.trainable)
+        members = [self.members[policy_id] for policy_id in self.trainable]
+        due = [one.backlog.shortfall for one in members if not one.has_stopped]
+        return math.ceil(min([*due, *(one.round_size for one in members)]))
+
+    @property
+    def has_finished(self) -> bool:
+        """Whether every learner has come to the end of its own steps."""
+        members = (self.members[policy_id] for policy_id in self.trainable)
+        return all(one.has_stopped and one.config.learning_stops for one in members)
 
     def populate(self) -> None:
         """Make the policies that the config declares, and those that its mapping needs."""
         config, usual = self.config, usual_ids(self.behaviors)
+        if config.behaviors:
+            usual = list(dict.fromkeys(map(family_of, self.behaviors)))
         mapping = config.mapping
         needed = roles(mapping, self.behaviors, [*config.policies, *usual])
         # Once any are declared, an id that is not is more likely a slip than a new policy.
@@ -72,8 +83,7 @@ class Roster:
 
     def declare(self, policy_id: str, needed: Mapping[str, list[str]]) -> None:
         """Make a policy from the config, for the behaviours that a mapping needs it for."""
-        settings = self.config.policies.get(policy_id, {})
-        self.enter(policy_id, None, settings, needed.get(policy_id, []))
+        self.enter(policy_id, None, self._declared(policy_id), needed.get(policy_id, []))
         self.members[policy_id].is_declared = True
 
     def add(
@@ -119,7 +129,7 @@ class Roster:
         name = self._behavior_for(policy_id, policy, settings.get("behavior"), plays)
         with self.seeded(policy_id):
             policy = policy or ready_made(settings, self.behaviors[name])
-            member = Member(name, dict(settings), is_own=policy is None)
+            member = Member(name, dict(settings), config, is_own=policy is None)
             if policy is None:
                 policy = config.make_policy(self.behaviors[name], self.device)
                 if config.init_from is not None:
@@ -181,7 +191,8 @@ class Roster:
     ) -> Metrics:
         """Have each learner that is due learn. All of it is undone if ``undoing`` sees an error."""
         metrics: Metrics = {}
-        smallest, before = self.round_size, self.gradient_steps
+        smallest = min(self.members[policy_id].round_size for policy_id in self.trainable)
+        before = self.gradient_steps
 
         @undoing.push
         def uncount(error: Any, *_: Any) -> None:
@@ -189,21 +200,22 @@ class Roster:
 
         for policy_id, batch in batches.items():
             member = self.members[policy_id]
-            member.pending.append(batch)
-            if len(member.pending) < round(member.round_size / smallest):
-                continue
-            batch, member.pending = SampleBatch.merge(member.pending), []
-            if len(batch):
+            rounds = round(member.round_size / smallest)
+            due = None if member.has_stopped else member.backlog.add(batch, rounds)
+            if due is not None:
                 algorithm = self.algorithm(policy_id)
                 undoing.enter_context(_weights.all_or_nothing(algorithm))
                 self.gradient_steps -= algorithm.gradient_steps
-                metrics |= self.named(policy_id, algorithm.train_on(batch, progress, rng))
+                metrics |= self.named(policy_id, algorithm.train_on(due, progress, rng))
                 self.gradient_steps += algorithm.gradient_steps
+        for policy_id, batch in batches.items():
+            self.members[policy_id].steps += len(batch)
         return metrics
 
     def fix_logging(self) -> bool:
         """Settle whether rollouts tell who acted together, and return that."""
-        configs = (config_of(self.config, k, one.settings) for k, one in self.members.items())
+        configs = [one.config for one in self.members.values()]
+        configs += [config_of(self.config, *one) for one in self.config.behaviors.items()]
         self.logs_teams = any(find_algorithm(one.algo).trains_teams for one in configs)
         return self.logs_teams
 
@@ -236,7 +248,7 @@ class Roster:
             yield
 
     def _build(self, policy_id: str, policy: Player, member: Member) -> Algorithm:
-        config = config_of(self.config, policy_id, member.settings)
+        config = member.config
         kind = find_algorithm(config.algo)
         if not isinstance(policy, Policy):
             raise UsageError(f"'{policy_id}' is scripted, so it cannot be trained.")
@@ -261,7 +273,7 @@ class Roster:
         if (state := self.members.pop(policy_id).state) is not None:
             state.unlink()
 
-    def _meet(self, name: str, behavior: Behavior) -> None:
+    def meet(self, name: str, behavior: Behavior) -> None:
         """Give a behaviour that appears in mid-run a policy, unless it has one."""
         family, is_new = family_of(name), name not in self.behaviors
         is_new = is_new and family not in map(family_of, self.behaviors)
@@ -269,7 +281,16 @@ class Roster:
         if is_new and not callable(self.mapping):
             policy_id = policy_for(Agent(name, name), self.mapping, [family])
             if policy_id not in self.members:
-                self.add(policy_id, None, {"behavior": name})
+                self.add(policy_id, None, self._declared(policy_id) | {"behavior": name})
+                self.members[policy_id].is_declared = True
+
+    def _declared(self, policy_id: str) -> dict[str, Any]:
+        config = self.config
+        listed = {*config.behaviors, *config.policies}
+        if config.behaviors and not listed & {policy_id, "*"}:
+            hint = did_you_mean(policy_id, listed) or f" It has {', '.join(sorted(listed))}."
+            raise UnlistedBehaviorError(f"behaviors has no entry for '{policy_id}'.{hint}")
+        return config.settings_of(policy_id)
 
     def _behavior_for(
         self, policy_id: str, policy: Player | None, given: str | None, plays: list[str]

@@ -24,7 +24,7 @@ from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._roster import Roster
 from rollick.rl.trainer._saved import Saved
 
-_SAVED = ("behavior", "is_own", "is_declared", "round_size")
+_SAVED = ("behavior", "is_own", "is_declared", "round_size", "steps")
 
 
 def snapshot(roster: Roster, progress: Progress, **more: Any) -> Saved:
@@ -59,6 +59,18 @@ def snapshot(roster: Roster, progress: Progress, **more: Any) -> Saved:
     return Saved(Checkpoint(description | more, tensors), files)
 
 
+def snapshot_of(roster: Roster, progress: Progress, policy_id: str) -> Checkpoint:
+    """Return a checkpoint of one learner alone, with its critics."""
+    algorithm = roster.algorithm(policy_id)
+    state = algorithm.state_dict().items()
+    description = {
+        "progress": asdict(progress),
+        "policies": {policy_id: algorithm.policy.describe()},
+        "members": {policy_id: {"algo": algorithm.config.to_plain()["algo"]}},
+    }
+    return Checkpoint(description, {f"{policy_id}/{k}": one.numpy(force=True) for k, one in state})
+
+
 def progress_of(checkpoint: Checkpoint) -> Progress:
     """Return a checkpoint's counters."""
     return Progress(**checkpoint.description["progress"])
@@ -71,7 +83,9 @@ def restore(roster: Roster, checkpoint: Checkpoint) -> None:
     for policy_id, kept in saved["members"].items():
         settings = _settings_now(checkpoint, config, policy_id)
         member = roster.members[policy_id] = Member(
-            settings=settings, **{k: kept[k] for k in _SAVED}
+            settings=settings,
+            config=config_of(config, policy_id, settings),
+            **{k: kept[k] for k in _SAVED},
         )
         if "file" in saved["policies"][policy_id]:
             _list_file(roster.policies, checkpoint, config, policy_id)
@@ -118,7 +132,7 @@ def load_policies(checkpoint: Checkpoint, config: Config) -> PolicyMap:
 
 def _restore_learner(roster: Roster, checkpoint: Checkpoint, policy_id: str) -> None:
     member, described = roster.members[policy_id], checkpoint.description["policies"][policy_id]
-    config = config_of(roster.config, policy_id, member.settings)
+    config = member.config
     with roster.seeded(policy_id):
         policy: Any = None
         if not member.is_own or member.behavior not in roster.behaviors:
@@ -152,6 +166,9 @@ def _list_file(policies: PolicyMap, checkpoint: Checkpoint, config: Config, poli
 def _settings_now(checkpoint: Checkpoint, config: Config, policy_id: str) -> dict[str, Any]:
     saved = checkpoint.description
     kept, given = saved["members"][policy_id], config.policies.get(policy_id, {})
+    if kept["is_declared"] and policy_id not in config.policies and config.behaviors:
+        place = {key: one for key, one in kept["settings"].items() if key == "behavior"}
+        return config.settings_of(policy_id) | place
     is_given_anew = plain_settings(given) != saved["config"]["policies"].get(policy_id)
     return merge_settings(kept["settings"], given if kept["is_declared"] or is_given_anew else {})
 

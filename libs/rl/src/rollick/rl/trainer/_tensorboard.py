@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
@@ -31,7 +31,11 @@ class EventFile:
     def add(self, row: Mapping[str, float]) -> None:
         """Append a row, at its ``steps``."""
         values = [Summary.Value(tag=k, simple_value=v) for k, v in row.items() if k != "steps"]
-        self._write(Event(step=int(row["steps"]), summary=Summary(value=values)))
+        self.add_values(int(row["steps"]), values)
+
+    def add_values(self, step: int, values: Sequence[Summary.Value]) -> None:
+        """Append values of any kind, such as histograms."""
+        self._write(Event(step=step, summary=Summary(value=values)))
 
     def close(self) -> None:
         """Close the file."""

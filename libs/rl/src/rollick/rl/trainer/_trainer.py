@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from types import MappingProxyType
 from typing import Any, Literal, Self, TypeAlias
@@ -13,24 +13,27 @@ import numpy as np
 import torch
 
 from rollick.envs import UsageError
+from rollick.rl._files import prepare_output
 from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
 from rollick.rl.algorithms import Algorithm
-from rollick.rl.evaluation import Episodes
+from rollick.rl.batch import MultiAgentBatch
+from rollick.rl.evaluation import Episodes, Rollout
 from rollick.rl.execution import ReplayBuffer
 from rollick.rl.offline.recording import Recorder
 from rollick.rl.policy import AgentMapping, Player, Policy
 from rollick.rl.policy._mapping import read_mapping
 from rollick.rl.trainer import _state
+from rollick.rl.trainer._curriculum import Curriculum
 from rollick.rl.trainer._devices import is_present
 from rollick.rl.trainer._evaluator import Evaluator
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._interrupts import Interrupted, Interrupts
-from rollick.rl.trainer._league import League
 from rollick.rl.trainer._load_config import ConfigSource, load_config
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._record import Record
 from rollick.rl.trainer._resolve import resolve_config
 from rollick.rl.trainer._roster import Roster
+from rollick.rl.trainer._rota import league_of
 from rollick.rl.trainer._run_folder import RunFolder
 from rollick.rl.trainer._sampling import Sampling
 from rollick.rl.trainer._saved import Saved
@@ -82,6 +85,7 @@ class Trainer:
         config: The resolved config.
         callbacks: The callbacks, which may be changed at any time.
         target_steps: The step count at which the current or last :meth:`train` stops.
+        rollout: The last iteration's, without its batches.
 
     Raises:
         rollick.envs.UsageError: If a setting is wrong, or ``out`` holds another run.
@@ -115,10 +119,11 @@ class Trainer:
         self._progress = _state.progress_of(checkpoint) if checkpoint else Progress()
         self._reason: _Reason | None = None
         self._episodes_go_on = False
+        self.rollout = Rollout(0, MultiAgentBatch({}), {})
 
         with ExitStack() as envs, keeping_globals(torch.device("cpu")):
             seed_globals(derive_seed(self._seed, Stream.WEIGHTS))
-            make_env = config.env_factory()
+            make_env = config.env_factory(self._progress.lessons)
             sampling = Sampling(config, make_env, self._env_seed(), envs)
             self._env = sampling.env
             self.config = config = resolve_config(sampling, self._seed)
@@ -130,10 +135,9 @@ class Trainer:
                     folder.replay_files.read(checkpoint, name, buffer)
             else:
                 roster.populate()
-            self._league = None
-            if config.self_play is not None:
-                standings = checkpoint and checkpoint.description["league"]
-                self._league = League(config.self_play, roster, standings)
+            self._league = league_of(roster, checkpoint and checkpoint.description["league"])
+            is_complete = not make_env.is_external
+            self._curriculum = Curriculum(roster, self._progress, is_complete=is_complete)
             self._worker = sampling.start(roster.policies, teams=roster.fix_logging())
             self._evaluator = None
             if config.eval_every != 0 and config.env is not None:
@@ -173,6 +177,16 @@ class Trainer:
     def trainable(self) -> tuple[str, ...]:
         """The ids of the policies that learn."""
         return tuple(self._roster.trainable)
+
+    @property
+    def policy_steps(self) -> Mapping[str, int]:
+        """How many transitions each learner has made."""
+        return {one: self._roster.members[one].steps for one in self._roster.trainable}
+
+    @property
+    def lessons(self) -> Mapping[str, int]:
+        """The lesson, from 0, that each parameter with a curriculum has come to."""
+        return dict(self._progress.lessons)
 
     @property
     def ratings(self) -> Mapping[str, float]:
@@ -219,7 +233,7 @@ class Trainer:
         goal = config.stop_return
         if goal is None and steps is None and config.steps is None:
             goal = self._env.reward_threshold
-        self._reason = "steps" if progress.steps >= self.target_steps else None
+        self._reason = "steps" if self._is_out_of_steps() else None
         if steps is None and progress.has_reached(goal):
             self._reason = "return"
 
@@ -304,6 +318,13 @@ class Trainer:
         """
         self._record.save(path)
 
+    def save_policy(self, policy_id: str, file: str | PathLike[str]) -> None:
+        """Write one learner to a file, for :meth:`Policy.load <rollick.rl.policy.Policy.load>`.
+
+        It also serves as ``init_from``, with its critics, but cannot be resumed.
+        """
+        _state.snapshot_of(self._roster, self._progress, policy_id).write(prepare_output(file))
+
     def close(self) -> None:
         """Close the envs, and end any workers."""
         self._envs.close()
@@ -313,6 +334,9 @@ class Trainer:
 
     def __exit__(self, *exception: Any) -> None:
         self._envs.__exit__(*exception)
+
+    def _is_out_of_steps(self) -> bool:
+        return self._progress.steps >= self.target_steps or self._roster.has_finished
 
     def _check_suits_the_league(self, mapping: Any) -> None:
         if self._league and mapping is not None and not isinstance(mapping, Mapping):
@@ -326,7 +350,7 @@ class Trainer:
         progress.advance(steps, seconds, episodes)
         if progress.has_reached(goal):
             self._reason = "return"
-        elif progress.steps >= self.target_steps:
+        elif self._is_out_of_steps():
             self._reason = "steps"
 
         metrics = {
@@ -351,7 +375,8 @@ class Trainer:
         roster, done = self._roster, self._progress.steps
         seed = derive_seed(self._seed, Stream.ITERATION, done)
         rng = np.random.default_rng(seed)
-        progress = done / max(self.target_steps, self.config.steps or 0)
+        total = max(self.target_steps, self.config.steps or 0)
+        progress = done / total
         roster.prepare(progress)
         if self._league is not None:
             self._league.arrange(done, rng)
@@ -364,17 +389,27 @@ class Trainer:
             if restart:
                 self._worker.reset(self._env_seed())
             rollout = self._worker.sample(roster.round_size)
+            for newcomer in rollout.newcomers.items():
+                roster.meet(*newcomer)
             metrics = {**rollout.metrics, **roster.learn(rollout.batches, progress, rng, undoing)}
             if self._recorder is not None:
                 for name, batch in rollout.batches.items():
                     self._recorder.write(batch, roster.algorithm(name).policy, name)
         roster.shelve()
         if self._league is not None:
-            metrics |= self._league.score(rollout.episodes)
+            metrics |= self._league.score(rollout)
         ended = {name: one for name, one in rollout.episodes.items() if name in rollout.batches}
         for name, episodes in ended.items() if len(roster.trainable) > 1 else ():
             if len(episodes):
                 metrics |= roster.named(name, {"return_mean": float(episodes.returns.mean())})
+        if met := self._curriculum.review(ended, (done + rollout.steps) / total):
+            parameters = self.config.parameters_in(self._progress.lessons)
+            self._worker.set_parameters(parameters, reset=any(one.require_reset for one in met))
+            if self._evaluator is not None:
+                self._evaluator.env.set_parameters(parameters)
+            self._record.best = None  # Its score does not compare with those to come.
+        metrics |= self._curriculum.metrics
+        self.rollout = replace(rollout, batches=MultiAgentBatch({}))
         return rollout.steps, Episodes.interleave(list(ended.values())), metrics
 
     def _evaluate_if_due(self, interrupts: Interrupts) -> Metrics:
