@@ -1,7 +1,5 @@
 """The commands and their flags. The work is in modules that are imported on demand."""
 
-import gc
-import importlib
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +9,8 @@ import typer
 from typer import Argument, Option
 
 from rollick.cli._data import data
+from rollick.cli._loading import load
+from rollick.cli._mlagents_flags import LearnCommand, mlagents
 from rollick.cli._reporting import reporting
 
 app = typer.Typer(
@@ -98,7 +98,7 @@ def train(
     """Train an agent."""
     flags = {"algo": algo, "steps": steps, "stop_return": stop_return, "seed": seed}
     with reporting(as_json) as report:
-        _load("_train").train(
+        load("_train").train(
             env, flags, settings or [], out, resume, address, report, seeds=seeds, parallel=parallel
         )
 
@@ -136,7 +136,7 @@ def evaluate(
 ) -> None:
     """Score a trained agent."""
     with reporting(as_json) as report:
-        _load("_score").score(
+        load("_score").score(
             report,
             run=run,
             which=checkpoint.value,
@@ -171,7 +171,7 @@ def export(
     with reporting() as report:
         options: dict[str, Any] = {} if opset is None else {"opset": opset}
         options |= {"explore": True} if explore else {}
-        _load("_inspect").export(
+        load("_inspect").export(
             run, checkpoint.value, settings or [], out, report, policy, format.value, **options
         )
 
@@ -187,7 +187,7 @@ def plot(
 ) -> None:
     """Compare runs in one picture, with bands across seeds."""
     with reporting() as report:
-        _load("_experiment").plot(runs, out, metric, x.value, report)
+        load("_experiment").plot(runs, out, metric, x.value, report)
 
 
 @app.command()
@@ -195,9 +195,12 @@ def check(
     config: Annotated[str, Argument(metavar="CONFIG.yaml", help="A config file, or an env.")],
     settings: _Set = None,
 ) -> None:
-    """Validate a config, and print it with every default filled in."""
+    """Validate a config and print it in full or, if it is ML-Agents', translated."""
     with reporting() as report:
-        _load("_inspect").check(config, settings or [], report)
+        load("_inspect").check(config, settings or [], report)
+
+
+app.command(cls=LearnCommand)(mlagents)
 
 
 def main() -> None:
@@ -205,14 +208,3 @@ def main() -> None:
     # So that `module:name` finds the user's modules, as it would under `python -m`.
     sys.path.append(str(Path.cwd()))
     app(prog_name="rollick")
-
-
-def _load(module: str) -> Any:
-    # PyTorch's import makes a million lasting objects, which the collector would scan many times
-    # over, and again at exit. That is a fifth of the time to solve CartPole.
-    gc.disable()
-    try:
-        return importlib.import_module(f"rollick.cli.{module}")
-    finally:
-        gc.freeze()
-        gc.enable()

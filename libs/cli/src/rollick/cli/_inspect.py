@@ -12,6 +12,7 @@ from rollick.envs import UsageError
 from rollick.rl import ModelConfig, Policy, Trainer, load_config
 from rollick.rl.checkpoint import Checkpoint, Which
 from rollick.rl.exploration import ExplorationConfig
+from rollick.rl.mlagents import is_mlagents_config, read_options, translate
 from rollick.rl.policy import export_onnx
 from rollick.rl.trainer import ExperimentFolder, merge_settings, to_yaml
 from rollick.rl.unity import export_unity
@@ -45,7 +46,17 @@ def export(
 
 def check(source: str, pairs: Sequence[str], report: Report) -> None:
     """Build all that a config names, train nothing, and print it resolved."""
-    config = load_config(source, *parse_settings(pairs))
+    overrides = parse_settings(pairs)
+    if is_mlagents_config(source) and "env" not in merge_settings(*overrides):
+        options = read_options(source, {k: one for pair in overrides for k, one in pair.items()})
+        seed = {"seed": None} if options.run.env_settings.seed < 0 else {}
+        translated = translate(options) | seed
+        translated["env_kwargs"] = {
+            k: one for k, one in translated["env_kwargs"].items() if k not in seed
+        }
+        report.say(to_yaml(translated).rstrip())
+        return
+    config = load_config(source, *overrides)
     with redirect_stdout(sys.stderr), Trainer(config) as trainer:
         resolved = trainer.config.to_plain() | {"seed": config.seed}
     report.say(to_yaml(resolved).rstrip())

@@ -91,6 +91,7 @@ class EnvFactory:
         kwargs = {key: value for key, value in offered.items() if key in parameters} | self._kwargs
         if self.is_external and after:
             kwargs["worker_id"] = kwargs.get("worker_id", 0) + after
+            kwargs |= {"seed": kwargs["seed"] + after} if "seed" in kwargs else {}
         takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
         if render and (takes_any or "render_mode" in parameters):
             kwargs["render_mode"] = "rgb_array"

@@ -66,6 +66,8 @@ class QActorCritic(OffPolicy):
             "loss": (errors * errors).flatten(1).mean(1) * (0.5 * len(tables)),
             "q_mean": taken[0].sum(2).mean(1),
         }
+        for n, error in enumerate(errors.chunk(len(tables), 1), 1):
+            terms[f"q{n}_loss"] = (error * error).detach().flatten(1).mean(1) * 0.5
         for n, name in enumerate(self.rewards.signals, 1):
             terms[f"{name}/q_mean"] = taken[0][:, :, n].mean(1)
             terms[f"{name}/reward_mean"] = batch["rewards"][:, n]

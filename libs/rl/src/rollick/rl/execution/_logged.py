@@ -107,6 +107,11 @@ class ReplayMix:
         if normalizes and any("masks" in one for one in self._samples()):
             policy.is_masked = True
 
+    @property
+    def size(self) -> int:
+        """How many transitions it now holds."""
+        return sum(map(len, self._buffers))
+
     def advance(self, draws: int) -> None:
         """Stream on through sources too large to hold, given the rows drawn in the whole run."""
         for logged, share in self._logged:

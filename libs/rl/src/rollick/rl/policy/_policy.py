@@ -108,7 +108,9 @@ class Policy(Parts):
             "normalize_obs": normalize_obs,
             "capture": capture,
         }
-        self.encoder = Encoder(self.observation_space, normalize=normalize_obs, clip=self.model_config.obs_clip)
+        self.encoder = Encoder(
+            self.observation_space, normalize=normalize_obs, clip=self.model_config.obs_clip
+        )
         self.head = self._options["head"].build(action_space, self.model_config)
         # A small last layer starts the policy off close to indifferent.
         self.network = Network(self.encoder, self.model_config, self.head.size, gain=0.01)

@@ -77,7 +77,9 @@ class RewardSignal(nn.Module, ABC):
         self.config, self._capture, self._device = config, capture, policy.device
         model, self.encoder = policy.model_config, None
         if (normalize := config.normalize_obs) is not None:
-            self.encoder = Encoder(policy.observation_space, normalize=normalize, clip=model.obs_clip)
+            self.encoder = Encoder(
+                policy.observation_space, normalize=normalize, clip=model.obs_clip
+            )
         # A list and bound methods, so that the policy does not become a part of this module.
         self._encoders = [self.encoder or policy.encoder]
         self.encode, self.embed = self._encoders[0].forward, policy.head.embed

@@ -104,4 +104,6 @@ class Rewards(nn.Module):
     def means(self, name: str, columns: NDArray[Any]) -> dict[str, float]:
         """Return the mean of each signal's column, as metrics called ``name``."""
         prefixes = ["", *(f"{signal}/" for signal in self.signals)]
-        return {one + name: mean for one, mean in zip(prefixes, columns.mean(0).tolist(), strict=True)}
+        return {
+            one + name: mean for one, mean in zip(prefixes, columns.mean(0).tolist(), strict=True)
+        }

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 import torch
 
-from rollick.envs import UsageError
+from rollick.envs import BatchEnv, UsageError
 from rollick.rl._files import prepare_output
 from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
 from rollick.rl.algorithms import Algorithm
@@ -167,6 +167,11 @@ class Trainer:
     def algorithm(self) -> Algorithm:
         """What trains :attr:`policy`."""
         return self._roster.algorithm(self._roster.main_id)
+
+    @property
+    def env(self) -> BatchEnv:
+        """The envs or, with workers, a closed copy that only tells what they are like."""
+        return self._env
 
     @property
     def policies(self) -> Mapping[str, Player]:
