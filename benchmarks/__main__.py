@@ -3,13 +3,20 @@
 import argparse
 from fnmatch import fnmatch
 
-from benchmarks import offline, runtime, streaming, training, unity
+from benchmarks import mlagents, offline, runtime, streaming, training, unity
 from benchmarks.comparison import run_race, table
 
 
 def main() -> None:
     """Run the workloads named on the command line, or all."""
-    races = [*training.races(), *runtime.RACES, *streaming.RACES, *offline.RACES, *unity.races()]
+    races = [
+        *training.races(),
+        *runtime.RACES,
+        *streaming.RACES,
+        *offline.RACES,
+        *unity.races(),
+        *mlagents.races(),
+    ]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     names = ", ".join(race.name for race in races)
     parser.add_argument("workloads", nargs="*", default=["*"], help=f"names or patterns: {names}")

@@ -1,6 +1,7 @@
 """Learning algorithms: each is a config, a loss and a short plan."""
 
-from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig
+from rollick.rl.algorithms._actor_critic import ActorCritic
+from rollick.rl.algorithms._actor_critic_config import ActorCriticConfig
 from rollick.rl.algorithms._algorithm import Algorithm
 from rollick.rl.algorithms._config import Config
 from rollick.rl.algorithms._lessons import Criteria, Lesson, ParameterConfig

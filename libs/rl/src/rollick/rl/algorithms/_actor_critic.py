@@ -1,25 +1,23 @@
-"""What the policy-gradient algorithms share: their keys, their plan and most of their loss."""
+"""What the policy-gradient algorithms share: their plan and most of their loss."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from rollick.rl._settings import Integer, Real
+from rollick.rl.algorithms._actor_critic_config import ActorCriticConfig
 from rollick.rl.algorithms._algorithm import Algorithm
-from rollick.rl.algorithms._config import Config
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import (
     Cloning,
-    CloningConfig,
     Learner,
     Minibatch,
     RewardScaler,
+    Sequences,
     StateCritic,
     ValueEstimator,
     standardize,
@@ -27,79 +25,6 @@ from rollick.rl.execution import (
 from rollick.rl.exploration import Schedule
 from rollick.rl.models import ActionDistribution, Recall
 from rollick.rl.policy import Policy
-
-
-class ActorCriticConfig(Config):
-    """The keys that PPO, APPO and IMPALA share."""
-
-    rollout_steps: Integer = Field(
-        default=256,
-        gt=0,
-        le=1_000_000,
-        description="Decisions in each env between updates. The default is raised to 32 for each "
-        "of an env's agents.",
-    )
-    minibatch_size: Integer = Field(
-        default=256, gt=0, description="The most rows in a gradient step."
-    )
-    epochs: Integer = Field(default=10, gt=0, description="Passes over each rollout.")
-    learning_rate: Schedule = Field(default=Schedule(start=7e-4), description="Adam's step size.")
-    gamma: Real = Field(default=0.995, ge=0, le=1, description="The discount per step.")
-    gae_lambda: Real = Field(
-        default=0.95,
-        ge=0,
-        le=1,
-        description="How far advantages trust rewards (1) over values (0).",
-    )
-    entropy_weight: Schedule = Field(
-        default=Schedule(start=0),
-        description="The weight of the entropy bonus.",
-    )
-    entropy_per_branch: bool = Field(
-        default=False,
-        description="Whether all continuous dimensions count as one branch, with their mean "
-        "entropy. If not, every entropy is summed.",
-    )
-    ratio_per_dimension: bool = Field(
-        default=False,
-        description="Whether each dimension and branch has a probability ratio of its own, and "
-        "the policy loss is their mean. If not, the whole action has one.",
-    )
-    value_weight: Real = Field(
-        default=0.5, ge=0, description="The weight of the squared value error."
-    )
-    max_grad_norm: Real | None = Field(
-        default=0.5, gt=0, description="The largest norm of a gradient, or `null` for no limit."
-    )
-    normalize_reward: bool = Field(
-        default=True,
-        description="Whether each signal's rewards are scaled by the running size of its returns.",
-    )
-    normalize_advantages: bool = Field(
-        default=True, description="Whether each rollout's advantages get mean 0 and deviation 1."
-    )
-    bc: CloningConfig | None = Field(
-        default=None, description="Demonstrations to imitate as well, through an extra loss."
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_has_no_input(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and "input" in given:
-            raise ValueError(
-                f"{given.get('algo', 'This algorithm')} cannot learn from input. Choose bc, "
-                "marwil, iql or cql, or give the data as bc.input or rewards.gail.input"
-            )
-        return given
-
-    @model_validator(mode="after")
-    def _check_is_on_policy(self) -> Self:
-        if self.exploration.type not in (None, "sampling") or self.exploration.random_steps:
-            raise ValueError(
-                f"{self.algo} learns from its own draws, so its exploration must be sampling. "
-                "Raise entropy_weight, or add rewards.curiosity or rewards.rnd"
-            )
-        return self
 
 
 class ActorCritic(Algorithm):
@@ -126,19 +51,25 @@ class ActorCritic(Algorithm):
         self.steps_per_iteration = config.num_envs * config.rollout_steps
         self.critic = make_critic(policy, len(self.rewards))
         self.reward_scalers = nn.ModuleList(map(RewardScaler, self.rewards.gammas))
-        rows = min(max(min(config.minibatch_size, self.steps_per_iteration), 256), 1024)
+        self._batch_size = config.update_every or self.steps_per_iteration
+        rows = min(max(min(config.minibatch_size, self._batch_size), 256), 1024)
         self.estimate_values = ValueEstimator(
             policy, self.critic, rows=rows, capture=config.capture
         )
         self._window = config.model.sequence_length if policy.memory_size else 1
-        self.cloning = Cloning(config.bc, policy, self._window) if config.bc else None
+        bc = config.bc
+        self.cloning = Cloning(bc, policy, self._window) if bc and bc.is_in_loss else None
         self.learner = Learner(
             nn.ModuleList([policy, self.critic]),
             self.loss,
             window=self._window,
             max_grad_norm=config.max_grad_norm,
+            epsilon=config.adam_epsilon,
             capture=config.capture,
         )
+        self._sequences = None
+        if config.pad_sequences and policy.memory_size and not self.trains_teams:
+            self._sequences = Sequences(self.learner, self._window, config.minibatch_size)
 
     @abstractmethod
     def estimate(
@@ -167,10 +98,13 @@ class ActorCritic(Algorithm):
         examples = batch.select("obs", "masks", "states", "actions", "log_probs")
         states = self.estimate_values.states(batch)
         if states is not None:
-            restarts = np.roll(batch.trajectory_ends(), 1).astype(np.float32)
-            examples = examples.replace(critic_states=states, restarts=restarts)
+            examples = examples.replace(critic_states=states)
+        if states is not None and self._sequences is None:
+            examples = examples.replace(restarts=np.roll(batch.trajectory_ends(), 1).astype("f"))
         found = self.appraise(batch, states, past_ends=not self.rewards.is_episodic.all())
-        examples = examples.replace(**self.estimates(batch, found).columns)
+        estimates = dict(self.estimates(batch, found).columns)
+        means = self._means(estimates.pop("earned"), found)
+        examples = examples.replace(**estimates)
         values, advantages, targets = (examples[key] for key in ("values", "advantages", "targets"))
         if config.normalize_advantages:
             advantages = standardize(advantages)
@@ -179,15 +113,17 @@ class ActorCritic(Algorithm):
         examples = self.arrange(examples.replace(advantages=advantages.astype("f")), batch)
         if self.cloning:
             examples = examples.replace(**self.cloning.columns(len(examples), int(self.steps), rng))
-        metrics = self.learner.learn(
-            examples,
-            settings,
-            minibatch_size=min(config.minibatch_size, self.steps_per_iteration),
-            epochs=config.epochs,
-            rng=rng,
-        )
+        options: dict[str, Any] = {"epochs": config.epochs, "rng": rng}
+        if self._sequences is None:
+            size = min(config.minibatch_size, self._batch_size)
+            metrics = self.learner.learn(examples, settings, minibatch_size=size, **options)
+        else:
+            ends = batch.trajectory_ends() | self._cuts(batch)
+            metrics = self._sequences.learn(
+                examples, ends, settings, room=self._batch_size, **options
+            )
         unexplained = (targets - values)[:, 0].var() / (targets[:, 0].var() or np.nan)
-        return metrics | {"explained_variance": float(1 - unexplained)}
+        return metrics | means | {"explained_variance": float(1 - unexplained)}
 
     def loss(self, batch: Minibatch, settings: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the loss of each row, with its parts and how far the policy has moved."""
@@ -215,7 +151,8 @@ class ActorCritic(Algorithm):
         """Return the policy's distribution and the critic's values for each row."""
         policy, trunk = self.policy, self.critic.trunk
         inputs = policy.encoder(batch["obs"])
-        recall = Recall(batch.get("states"), self._window, batch.get("restarts"))
+        window = self._sequences.window_of(len(inputs[0])) if self._sequences else self._window
+        recall = Recall(batch.get("states"), window, batch.get("restarts"))
         features, _ = policy.network.trunk(inputs, recall)
         distribution = policy.head(policy.network.dense(features), batch.get("masks"))
         if trunk is not None:
@@ -249,10 +186,11 @@ class ActorCritic(Algorithm):
         return {"values": values, "next_values": next_values}
 
     def estimates(self, batch: SampleBatch, found: Mapping[str, NDArray[Any]]) -> SampleBatch:
-        """Return each signal's ``values`` and ``targets``, and the sum of their ``advantages``."""
+        """Return each signal's ``earned``, ``values`` and ``targets``, and the ``advantages``."""
         signals, values, next_values = self.rewards, found["values"], found["next_values"]
         total, targets = np.zeros(len(batch)), np.empty_like(values)
-        for n, rewards in enumerate(signals(batch).T):
+        earned, cuts = signals(batch), self._cuts(batch)
+        for n, rewards in enumerate(earned.T):
             own = batch.replace(rewards=rewards)
             if self.config.normalize_reward:
                 rewards = self.reward_scalers[n](own)
@@ -260,11 +198,22 @@ class ActorCritic(Algorithm):
             if not signals.is_episodic[n]:
                 ended = own["terminated"] | own["truncated"]
                 own = own.replace(terminated=np.zeros_like(ended), truncated=ended)
+            own = own.replace(truncated=own["truncated"] | (cuts & ~own["terminated"]))
             advantages, targets[:, n] = self.estimate(
                 own, values[:, n], next_values[:, n], signals.gammas[n]
             )
-            total += advantages
-        return SampleBatch(values=values, advantages=total, targets=targets)
+            total += advantages * bool(signals.strengths[n])
+        return SampleBatch(values=values, advantages=total, targets=targets, earned=earned)
+
+    def _cuts(self, batch: SampleBatch) -> NDArray[np.bool_]:
+        horizon = self.config.time_horizon
+        return (batch["t"] + 1) % horizon == 0 if horizon else np.zeros(len(batch), np.bool_)
+
+    def _means(self, earned: NDArray[Any], found: Mapping[str, NDArray[Any]]) -> dict[str, float]:
+        signals = self.rewards
+        columns = {"reward_mean": earned * signals.strengths, "value_mean": found["values"]}
+        columns |= {"baseline_mean": found["baselines"]} if "baselines" in found else {}
+        return {k: n for name, one in columns.items() for k, n in signals.means(name, one).items()}
 
     def _entropy(self, distribution: ActionDistribution) -> Tensor:
         cut = self.policy.head.continuous

@@ -9,7 +9,8 @@ from pydantic import Field
 from torch import Tensor
 
 from rollick.rl._settings import Code, Integer, Real
-from rollick.rl.algorithms._actor_critic import ActorCritic, ActorCriticConfig, clipped_surrogate
+from rollick.rl.algorithms._actor_critic import ActorCritic, clipped_surrogate
+from rollick.rl.algorithms._actor_critic_config import ActorCriticConfig
 from rollick.rl.batch import SampleBatch
 from rollick.rl.execution import vtrace
 from rollick.rl.exploration import Schedule

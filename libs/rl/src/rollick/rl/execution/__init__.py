@@ -16,6 +16,7 @@ from rollick.rl.execution._returns import (
     standardize,
     vtrace,
 )
+from rollick.rl.execution._sequences import Sequences
 from rollick.rl.execution._targets import Target
 from rollick.rl.execution._team_critics import TeamCritic
 from rollick.rl.execution._team_frames import TeamFrames
@@ -38,6 +39,7 @@ __all__ = [
     "ReplayBuffer",
     "ReplayMix",
     "RewardScaler",
+    "Sequences",
     "Stage",
     "StateCritic",
     "Target",

@@ -139,6 +139,10 @@ class Learner(nn.Module):
         """Change how many consecutive rows stay together. The next step is captured anew."""
         self._window, self._versions[0] = rows, -1
 
+    def shares_out(self, rows: int) -> bool:
+        """Tell whether the loss would see a minibatch of so many rows in several shards."""
+        return self._shards(rows) > 1
+
     def report(self) -> dict[str, float]:
         """Return the mean of each of the loss's terms, and of ``grad_norm``, since the last report.
 

@@ -58,6 +58,6 @@ def _start(options: RunOptions, say: Callable[[str], None]) -> Trainer:
     if saving.inference:
         return Trainer(config)
     # A resumed run's tables would otherwise keep the entries that the file has since lost.
-    cleared = dict.fromkeys(["behaviors", "env_parameters"])
+    cleared = {"env": config.pop("env"), "behaviors": None, "env_parameters": None}
     with results.replacing():
         return Trainer(cleared, out=results.path, resume=saving.resume, **config)

@@ -63,6 +63,7 @@ class Summaries:
             prefix = f"{signal}/" * (signal in _LEARNED)
             for key, tag in _OF_EACH_SIGNAL.items():
                 self._tags[prefix + key] = f"Policy/{signal.capitalize()} {tag}"
+        self._tags.pop("reward_mean", None)  # The env's own comes from whole episodes.
         if not (policy.head.continuous and policy.head.branches):
             kind = "Continuous" if policy.head.continuous else "Discrete"
             self._tags["actor_temperature"] = f"Policy/{kind} Entropy Coeff"
