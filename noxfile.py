@@ -133,6 +133,12 @@ def mlagents(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def mlagents_learning(session: nox.Session) -> None:
+    """Check that ``rollick mlagents`` learns in as few steps as ML-Agents. Needs Linux."""
+    session.run("python", "-m", "benchmarks.mlagents_learning", *session.posargs)
+
+
+@nox.session(default=False)
 def protos(session: nox.Session) -> None:
     """Compile Unity's messages, after a change to their .proto files."""
     session.chdir("libs/envs/src/rollick/envs/unity/_protos")

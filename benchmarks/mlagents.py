@@ -1,4 +1,4 @@
-"""``rollick mlagents`` beside ``mlagents-learn``, with the same YAML and the same stand-in player."""
+"""``rollick mlagents`` beside ``mlagents-learn``, on the same YAML and stand-in player."""
 
 import functools
 import json

@@ -10,7 +10,8 @@ import subprocess
 import sys
 
 SIDE, CONFIG, BUILD, SEED, WARM_UP = sys.argv[1:]
-LINE = r"Step: (\d+)\. Time Elapsed: ([\d.]+) s\.(?:.*?Mean Reward: (\S+)\. (?:Mean Group Reward: (\S+)\. )?)?"
+LINE = r"Step: (\d+)\. Time Elapsed: ([\d.]+) s\."
+LINE += r"(?: Mean Reward: (\S+)\. (?:Mean Group Reward: (\S+)\. )?)?"
 
 module = ["-m", "rollick.cli", "mlagents"]
 if SIDE == "mlagents":

@@ -13,6 +13,7 @@ from sitegen.public import ROOT, find_modules
 
 import rollick.runtime as rt
 from rollick.rl import load_config
+from rollick.rl.mlagents import is_mlagents_config, read_options, translate
 
 BLOCK = re.compile(r"^( *)```(python|yaml|sh)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 SOURCE = ROOT / "doc" / "source"
@@ -36,7 +37,10 @@ def run_page(page):
             named = re.match(r"# (\S+\.yaml)\n", code)
             file = Path(named[1] if named else "example.yaml")
             file.write_text(code, encoding="utf-8")
-            load_config(file).env_factory()
+            if is_mlagents_config(file):
+                translate(read_options(file))
+            else:
+                load_config(file).env_factory()
         else:
             for line in code.replace("\\\n", "").splitlines():
                 if command := re.match(r"(?:python run\.py )?rollick (.*)", line):

@@ -73,7 +73,7 @@ class Trace:
             if isinstance(item, list | tuple):
                 return [plain(part, op) for part in item]
             if isinstance(item, Tensor):
-                return item.data_ptr() if op == RESIDENT else item.cpu().numpy().tobytes()
+                return item.data_ptr() if op == RESIDENT else item.numpy(force=True).tobytes()
             return position[item] if isinstance(item, Value) else repr(item)
 
         work = [(v.op, v.shape, plain([v.args, *v.kwargs.items()], v.op)) for v in self.values]

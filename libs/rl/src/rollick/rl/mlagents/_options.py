@@ -144,11 +144,10 @@ def read_options(
         raise UsageError(f"{origin} has neither behaviors nor default_settings.")
     behaviors: dict[str, Behavior] = {}
     for name, given in listed.items():
-        own = _under_defaults(dict(given or {}), behaviors.get("*"))
-        if is_deterministic:
-            own = merge_settings(own, {"network_settings.deterministic": True})
         with _naming(f"{origin}, " + ("default_settings" if name == "*" else f"behaviors.{name}")):
-            behaviors[name] = parse_behavior(own)
+            own = _under_defaults(dict(given or {}), behaviors.get("*"))
+            forced = {"network_settings.deterministic": True} if is_deterministic else {}
+            behaviors[name] = parse_behavior(merge_settings(own, forced))
     with _naming(origin):
         _check_criteria(run, behaviors)
     return RunOptions(origin, run, behaviors)
@@ -190,7 +189,11 @@ def _under_defaults(given: dict[str, Any], defaults: Behavior | None) -> dict[st
     # As in ML-Agents, what default_settings left unsaid is filled in before it is overridden.
     base = _plain(defaults)
     if given.get("trainer_type", defaults.trainer_type) != defaults.trainer_type:
-        base["hyperparameters"] = defaults.hyperparameters.model_dump(exclude_unset=True)
+        tuned = defaults.hyperparameters.model_dump(exclude_unset=True)
+        own = type(parse_behavior({"trainer_type": given["trainer_type"]}).hyperparameters)
+        base["hyperparameters"] = {
+            key: one for key, one in tuned.items() if key in own.model_fields
+        }
     return merge_settings(base, given)
 
 

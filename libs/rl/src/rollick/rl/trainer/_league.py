@@ -9,7 +9,7 @@ import numpy as np
 
 from rollick.envs import UsageError
 from rollick.rl.algorithms import SelfPlayConfig
-from rollick.rl.evaluation import Episodes, Rollout, agents_of
+from rollick.rl.evaluation import Episodes, agents_of
 from rollick.rl.evaluation._match import scores_of, teams_of
 from rollick.rl.policy import Agent
 from rollick.rl.policy._mapping import policy_for
@@ -107,11 +107,14 @@ class League:
             usual, teams, count, opponents, config.latest_share, ids
         )
 
-    def score(self, rollout: Rollout) -> Metrics:
+    def count(self, decisions: Mapping[str, int]) -> None:
+        """Take note of each policy's steps in a rollout. This league goes by the run's alone."""
+
+    def score(self, episodes: Mapping[str, Episodes]) -> Metrics:
         """Move the ratings by the snapshots' results, and return the learners'."""
         ratings, sources = self.standings.ratings, self.standings.sources
-        for snapshot in [one for one in rollout.episodes if one in sources]:
-            self._rate(snapshot, sources[snapshot], rollout.episodes[snapshot])
+        for snapshot in [one for one in episodes if one in sources]:
+            self._rate(snapshot, sources[snapshot], episodes[snapshot])
         metrics: Metrics = {}
         for learner in self.standings.opponents:
             metrics |= self._roster.named(learner, {"elo": ratings[learner]})

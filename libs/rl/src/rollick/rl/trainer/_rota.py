@@ -1,11 +1,12 @@
 """Self-play in which the teams take turns to learn."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rollick.envs import UsageError
-from rollick.rl.evaluation import Rollout, agents_of
+from rollick.rl.evaluation import Episodes, agents_of
 from rollick.rl.evaluation._match import unity_teams
 from rollick.rl.policy import Agent
 from rollick.rl.policy._mapping import policy_for
@@ -73,17 +74,20 @@ class Rota(League):
             if policy_id in learners and teams.get(name, side) != side
         }
 
-    def score(self, rollout: Rollout) -> Metrics:
-        """Advance the clocks, move the ratings, and return the learners'."""
-        standings = self.standings
-        for player, count in rollout.decisions.items():
-            learner = standings.sources.get(player, player.removesuffix(_LATEST))
-            if (clocks := standings.clocks.get(learner)) is not None:
+    def count(self, decisions: Mapping[str, int]) -> None:
+        """Advance each learner's clocks, by its own steps and by those of its copies."""
+        for player, steps in decisions.items():
+            learner = self.standings.sources.get(player, player.removesuffix(_LATEST))
+            if (clocks := self.standings.clocks.get(learner)) is not None:
                 for event in ("team", "snapshot") if player == learner else ("swap",):
-                    clocks[event] += count
-                if player == learner + _LATEST and player in rollout.episodes:
-                    self._rate(learner, learner, rollout.episodes[player])
-        return super().score(rollout)
+                    clocks[event] += steps
+
+    def score(self, episodes: Mapping[str, Episodes]) -> Metrics:
+        """Move the ratings by the opponents' results, and return the learners'."""
+        for learner in self.standings.opponents:
+            if learner + _LATEST in episodes:
+                self._rate(learner, learner, episodes[learner + _LATEST])
+        return super().score(episodes)
 
     def _is_due(self, learner: str, event: str, every: int | None) -> bool:
         clocks = self.standings.clocks.setdefault(learner, {})

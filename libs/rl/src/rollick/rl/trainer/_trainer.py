@@ -402,7 +402,8 @@ class Trainer:
                     self._recorder.write(batch, roster.algorithm(name).policy, name)
         roster.shelve()
         if self._league is not None:
-            metrics |= self._league.score(rollout)
+            self._league.count(rollout.decisions)
+            metrics |= self._league.score(rollout.episodes)
         ended = {name: one for name, one in rollout.episodes.items() if name in rollout.batches}
         for name, episodes in ended.items() if len(roster.trainable) > 1 else ():
             if len(episodes):
