@@ -7,14 +7,15 @@ curve is the mean of three seeds. It fails if Rollick takes over 1.2 times the s
 import argparse
 import json
 import math
+import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import measure
 from benchmarks.mlagents import WORKLOADS, Workload, setups
 from benchmarks.peers import python_for
 
@@ -56,7 +57,9 @@ def curve(name: str, side: str, folder: Path | None) -> list[tuple[int, float]]:
 
     def run(seed: int) -> dict[int, float]:
         arguments = [one.replace("{seed}", str(seed)) for one in setup.arguments]
-        return dict(measure([*setup.launcher, python, *arguments], {}).result["curve"])
+        with tempfile.TemporaryDirectory() as home:
+            printed = subprocess.check_output([*setup.launcher, python, *arguments], cwd=home)
+        return dict(json.loads(printed)["curve"])
 
     with ThreadPoolExecutor() as pool:
         runs = list(pool.map(run, range(_SEEDS)))

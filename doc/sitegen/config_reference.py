@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from rollick.rl.algorithms import ALGORITHMS, Config
+from rollick.rl.algorithms import ALGORITHMS, Config, Lesson, ParameterConfig
 from rollick.rl.exploration import Schedule
 
 _WORDS = {
@@ -64,6 +64,8 @@ def _rows(fields: Mapping[str, FieldInfo], prefix: str = "") -> Iterator[str]:
         kind = _in_words(hint, field.metadata)
         meaning = f"{field.description} [{kind[0].upper()}{kind[1:]}]{{.takes}}".replace("|", r"\|")
         yield f"| `{prefix}{key}` | {_default(field)} | {meaning} |\n"
+        if get_origin(hint) in (dict, tuple) and groups and groups[0] in (ParameterConfig, Lesson):
+            yield from _rows(groups[0].model_fields, f"{prefix}{key}.*.")
         if groups and NoneType in get_args(hint):
             yield from _rows(groups[0].model_fields, f"{prefix}{key}.")
 
