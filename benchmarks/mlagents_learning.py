@@ -24,7 +24,7 @@ _SEEDS, _SUMMARIES, _MOST = 3, 10, 1.2
 # Smaller buffers and networks than the races', so that each game is learned in half a minute.
 _SMALLER: dict[str, tuple[int, dict[str, Any], dict[str, Any]]] = {
     "ball": (30_000, {"buffer_size": 2000, "learning_rate": 1e-3}, {}),
-    "sac": (16_000, {"learning_rate": 1e-3}, {}),
+    "sac": (5000, {"learning_rate": 1e-3, "steps_per_update": 5, "init_entcoef": 0.02}, {}),
     "poca": (
         25_000,
         {"batch_size": 256, "buffer_size": 1024, "learning_rate": 1e-3},
@@ -53,6 +53,7 @@ def curve(name: str, side: str, folder: Path | None) -> list[tuple[int, float]]:
         "summary_freq": steps // _SUMMARIES,
         "max_steps": int(steps * _MOST) if side == "Rollick" else steps,
     }
+    game = "reach" if name == "sac" else game  # SAC needs minutes for the ball.
     setup, python = setups(name, Workload(game, settings))[side], python_for(side)
 
     def run(seed: int) -> dict[int, float]:

@@ -36,5 +36,5 @@ def test_flags_reach_the_run_as_mlagents_learn_reads_them():
 
 def test_check_prints_the_translation():
     printed = parse_yaml(rollick("check a.yaml --set behaviors.3DBall.max_steps=5e3").output, "It")
-    assert (printed["env"], printed["seed"]) == ("unity:editor", None)
+    assert (printed["env"], printed.get("seed")) == ("unity:editor", None)
     assert printed["behaviors"]["3DBall"]["learning_stops"] == 5000

@@ -49,11 +49,9 @@ def check(source: str, pairs: Sequence[str], report: Report) -> None:
     overrides = parse_settings(pairs)
     if is_mlagents_config(source) and "env" not in merge_settings(*overrides):
         options = read_options(source, {k: one for pair in overrides for k, one in pair.items()})
-        seed = {"seed": None} if options.run.env_settings.seed < 0 else {}
-        translated = translate(options) | seed
-        translated["env_kwargs"] = {
-            k: one for k, one in translated["env_kwargs"].items() if k not in seed
-        }
+        translated = translate(options)
+        if options.run.env_settings.seed < 0:  # Each run will draw its own.
+            del translated["seed"], translated["env_kwargs"]["seed"]
         report.say(to_yaml(translated).rstrip())
         return
     config = load_config(source, *overrides)

@@ -72,7 +72,8 @@ def score(report: Report, **flags: Any) -> None:
         raise UsageError("--output records a run's own play, so it cannot go with --against.")
 
     saved = _players(checkpoint, config, asked.policy_id) if checkpoint else None
-    make_env = config.env_factory(checkpoint and checkpoint.description["progress"]["lessons"])
+    lessons = checkpoint.description["progress"]["lessons"] if checkpoint else {}
+    make_env = config.env_factory(lessons)
     options["max_steps"] = config.eval_max_steps
     if asked.video is not None:
         seed_globals(asked.seed)

@@ -202,6 +202,7 @@ class _SACBehavior(Behavior):
 
 def parse_behavior(values: Mapping[str, Any]) -> Behavior:
     """Validate a behaviour's keys, by its ``trainer_type``."""
+    kinds: dict[str, type[Behavior]]
     kinds = {"ppo": _PPOBehavior, "poca": _POCABehavior, "sac": _SACBehavior}
     trainer = values.get("trainer_type", "ppo")
     if str(trainer) not in kinds:

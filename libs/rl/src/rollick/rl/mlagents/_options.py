@@ -205,7 +205,7 @@ def _check_criteria(run: _File, behaviors: Mapping[str, Behavior]) -> None:
     for key, parameter in (run.environment_parameters or {}).items():
         for number, lesson in enumerate(parameter.curriculum[:-1]):
             place = f"environment_parameters.{key}.curriculum.{number}.completion_criteria.behavior"
-            name = lesson.completion_criteria and lesson.completion_criteria.behavior
+            name = lesson.completion_criteria.behavior if lesson.completion_criteria else None
             if name is None:
                 raise UsageError(f"{place} must be set.")
             if not behaviors.keys() & {name, "*"}:

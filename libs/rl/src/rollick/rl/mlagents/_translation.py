@@ -194,9 +194,9 @@ def _kind_of(network: Network) -> dict[str, Any]:
 def _learned_signals(given: Behavior) -> dict[str, Any]:
     signals, found = given.reward_signals, dict[str, Any]()
     if one := signals.curiosity:
-        own = {"features": None, "predictor_hidden": [256]}
         limit = 1 / one.strength if one.strength else None
-        found["curiosity"] = _signal(one, given) | own | {"limit": limit}
+        shape = {"features": None, "predictor_hidden": [256], "limit": limit}
+        found["curiosity"] = _signal(one, given) | shape
     if signals.rnd:
         found["rnd"] = _signal(signals.rnd, given) | {"features": None}
     if gail := signals.gail:

@@ -62,5 +62,6 @@ class Backlog:
         return int((lengths + -lengths % self._padded_to).sum())
 
     def _piece_ends(self, batch: SampleBatch) -> NDArray[np.bool_]:
-        ends: NDArray[np.bool_] = batch["terminated"] | batch["truncated"]
-        return ends | ((batch["t"] + 1) % self._horizon == 0)
+        is_cut = (batch["t"] + 1) % self._horizon == 0
+        ends: NDArray[np.bool_] = batch["terminated"] | batch["truncated"] | is_cut
+        return ends
