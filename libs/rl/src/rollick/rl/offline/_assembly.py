@@ -12,7 +12,7 @@ from rollick.rl.batch import SampleBatch
 from rollick.rl.offline._checks import checked, form
 from rollick.rl.offline._errors import DataError, Unreadable
 from rollick.rl.offline._fitting import take_masks
-from rollick.rl.offline._linking import Linker
+from rollick.rl.offline._linking import Linker, Seams
 from rollick.rl.offline._pieces import Piece
 from rollick.rl.offline._reader import Description
 
@@ -57,6 +57,7 @@ class _Lane:
 
     def __init__(self, linker: Linker, horizon: int | None, finish: Finish) -> None:
         self._linker, self._horizon, self._finish = linker, horizon, finish
+        self._counter = Linker(itertools.count())
         self._pieces: list[Piece] = []
         self._rows, self._rows_wanted = 0, _ROWS
         self._kind: object = None
@@ -84,7 +85,7 @@ class _Lane:
         }
         try:
             columns = checked(joined)
-            description = self._mark_episodes(columns, pieces[0].description)
+            description = self._mark_episodes(columns, pieces)
             take_masks(columns)
             description = self._finish(columns, description)
             self._check_forms(columns)
@@ -99,15 +100,24 @@ class _Lane:
         last = self._pieces[-1].description
         return description is not last and description != last
 
-    def _mark_episodes(self, columns: Columns, description: Description) -> Description:
+    def _mark_episodes(self, columns: Columns, pieces: list[Piece]) -> Description:
+        description = pieces[0].description
         marked = description.marks_time_limits and "truncated" in columns
         never = np.zeros(len(columns["rewards"]), np.bool_)
         terminated = columns.pop("dones", columns.get("terminated", never))
         truncated = columns.get("truncated", never)
+        done, t, seams = terminated | truncated, columns.get("t"), None
+        horizon, has_ids = None if marked else self._horizon, "episodes" in columns
         keys = [columns.pop(name) for name in ("episodes", "agents") if name in columns]
-        episodes, t = self._linker.link(keys, terminated | truncated, columns.get("t"))
-        if not marked and self._horizon is not None:
-            at_limit = t + 1 == self._horizon
+        if t is None:
+            files = np.repeat([hash(piece.file) for piece in pieces], [*map(len, pieces)])
+            seams = Seams(files, columns["obs"], columns["next_obs"])
+            if horizon and not has_ids:
+                # Only the count tells where an episode ran out of time and the next began.
+                t, seams = self._counter.link(keys, done, None, seams)[1] % horizon, None
+        episodes, t = self._linker.link(keys, done, t, seams)
+        if horizon:
+            at_limit = t + 1 == horizon
             terminated, truncated, marked = terminated & ~at_limit, truncated | at_limit, True
         columns.update(terminated=terminated, truncated=truncated & ~terminated)
         columns.update(agents=episodes, t=t)

@@ -82,9 +82,9 @@ class DatasetReader(InputReader):
     def _parts(self, sole: bool) -> Iterator[Part]:
         context, files = self._context, self._files
         index, count = context.worker_index, context.num_workers
-        # Neighbouring files stay together, since an episode may run on into the next.
-        by_file = len(files) >= count
+        by_file = count == 1 or (len(files) >= count and self._numbers_steps)
         if by_file:
+            # Neighbouring files stay together, since an episode may run on into the next.
             files = files[len(files) * index // count : len(files) * (index + 1) // count]
         horizon = context.config.horizon or context.time_limit
         for part in assemble(self._pieces(files, sole), horizon, self._finish):
@@ -94,6 +94,12 @@ class DatasetReader(InputReader):
                 yield part
             elif (mine := episodes % count == index).any():
                 yield replace(part, batch=part.batch.take(mine))
+
+    @cached_property
+    def _numbers_steps(self) -> bool:
+        """Whether a file can be read alone. Without ``t``, a step's place is known by counting."""
+        first = next(self._pieces(self._files, sole=False), None)
+        return first is None or "t" in first.columns
 
     def _pieces(self, files: Sequence[Any], sole: bool) -> Iterator[Piece]:
         chosen = self._context.config.policy_id

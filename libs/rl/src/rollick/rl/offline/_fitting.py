@@ -87,6 +87,8 @@ def fit_actions(columns: dict[str, NDArray[Any]], fitting: Fitting, units: Actio
             values[...] = box.low + (values + 1) * half
             if "log_probs" in columns:
                 columns["log_probs"] = columns["log_probs"] - np.float32(np.log(half).sum())
+        if "overshoot" in columns:
+            columns["overshoot"] = _in_env_units(columns["overshoot"], fitting)
     flags = sum(branches(fitting.space))
     for name in columns.keys() & {"masks", "next_masks"}:
         if columns[name].shape[1:] != (flags,):
@@ -120,6 +122,20 @@ def infer_units(fitting: Fitting, actions: Sequence[NDArray[Any]]) -> ActionUnit
         "space scaled to [-1, 1]. Say which they are in: set input_config.action_units to env or "
         "to normalized"
     )
+
+
+def _in_env_units(overshoot: NDArray[Any], fitting: Fitting) -> NDArray[Any]:
+    """Scale a column that has one number for each continuous number of an action."""
+    halves = [
+        np.ravel((leaf.high - leaf.low) / 2 if leaf.is_bounded() else np.ones(leaf.shape))
+        for leaf in fitting.leaves
+        if isinstance(leaf, Box) and np.issubdtype(leaf.dtype, np.floating)
+    ]
+    scales = np.concatenate([[], *halves]).astype(np.float32)
+    if overshoot.shape[1:] != scales.shape:
+        raise Unreadable(f"overshoot has the shape {form(overshoot)}, unlike {fitting.space}")
+    scaled: NDArray[Any] = overshoot * scales
+    return scaled
 
 
 def _by_name(column: NDArray[Any], wanted: np.dtype[Any], name: str) -> Iterator[NDArray[Any]]:

@@ -13,10 +13,11 @@ from typing import IO, Any
 import simdjson
 
 from rollick.rl.offline._errors import Unreadable, check_inflation, located, too_large
-from rollick.rl.offline._metadata import read_sidecar
+from rollick.rl.offline._metadata import decode_descriptions, read_sidecar, sidecar_of
 from rollick.rl.offline._packed import Unpacker
-from rollick.rl.offline._paths import File, is_clutter
+from rollick.rl.offline._paths import SIDECAR, File, is_clutter, natural_order
 from rollick.rl.offline._pieces import Naming, Piece
+from rollick.rl.offline._reader import Description
 from rollick.rl.offline._records import Records
 
 _log = logging.getLogger(__name__)
@@ -36,24 +37,30 @@ class JsonFormat:
 
     def pieces(self, file: File, stream: IO[bytes], magic: bytes) -> Iterator[Piece]:
         """Read a file that starts with ``magic``."""
-        name, described = str(file), read_sidecar(file)
+        name = str(file)
 
-        def lines(source: Any, label: str, stored: int) -> Iterator[Piece]:
+        def lines(
+            source: Any, label: str, stored: int, described: dict[str, Description]
+        ) -> Iterator[Piece]:
             records = Records(label, "line", self._naming, self._unpacker, described)
             with located(label, *_FAILURES):
                 yield from self._lines(io.BufferedReader(source, _BUFFER), records, stored)
 
         if not magic.startswith(b"PK"):
             source = gzip.GzipFile(fileobj=stream) if magic.startswith(b"\x1f\x8b") else stream
-            yield from lines(source, name, file.size or self._unpacker.limit)
+            yield from lines(source, name, file.size or self._unpacker.limit, read_sidecar(file))
             return
         with located(name, *_FAILURES), zipfile.ZipFile(stream) as archive:
             members = [one for one in archive.infolist() if not one.is_dir()]
             check_inflation(sum(one.file_size for one in members), file.size, self._unpacker.limit)
-            for member in sorted(members, key=lambda one: one.filename):
-                if not is_clutter(member.filename):
-                    with archive.open(member) as inner:
-                        yield from lines(inner, posixpath.join(name, member.filename), file.size)
+            names = {one.filename for one in members}
+            for member in sorted(members, key=lambda one: natural_order(one.filename)):
+                if is_clutter(path := member.filename) or path.endswith(SIDECAR):
+                    continue
+                sidecar = sidecar_of(path)
+                described = decode_descriptions(archive.read(sidecar)) if sidecar in names else {}
+                with archive.open(member) as inner:
+                    yield from lines(inner, posixpath.join(name, path), file.size, described)
 
     def _lines(self, stream: IO[bytes], records: Records, stored: int) -> Iterator[Piece]:
         limit, number, total = self._unpacker.limit, 0, 0

@@ -38,9 +38,14 @@ def decode_descriptions(text: bytes) -> dict[str, Description]:
         raise Unreadable(f"the description of the spaces is damaged ({error!r:.80})") from None
 
 
+def sidecar_of(path: str) -> str:
+    """Return the path of the file that would describe a JSON file of ours."""
+    return path.rpartition("-")[0] + SIDECAR
+
+
 def read_sidecar(file: File) -> dict[str, Description]:
     """Return what the writer of a JSON file said of it. RLlib would trip on that in a line."""
-    path = file.path.rpartition("-")[0] + SIDECAR
+    path = sidecar_of(file.path)
     if not file.path.rpartition("/")[2].startswith(FILE_PREFIX) or not file.system.exists(path):
         return {}
     with located(path, OSError):

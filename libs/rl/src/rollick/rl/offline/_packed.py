@@ -173,6 +173,8 @@ class Unpacker:
             return {key: self._resolve(inner) for key, inner in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self._resolve, value))
+        if isinstance(value, str | bytes | bytearray):
+            self._bytes_left -= len(value)
         return value
 
 

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 import fsspec
@@ -82,7 +83,7 @@ def find_files(sources: Sequence[str], options: Mapping[str, Any] | None) -> lis
             others: list[str] = []
             files = [
                 file
-                for match in sorted(matches, key=_natural)
+                for match in sorted(_outermost(matches), key=natural_order)
                 for file in _expand(system, system.info(match), others)
             ]
         if not files:
@@ -116,7 +117,7 @@ def _expand(system: Any, entry: Mapping[str, Any], others: list[str]) -> Iterato
         yield File(system, path, 0, is_minari=True)
         return
     inside.pop(path, None)
-    for name in sorted(inside, key=_natural):
+    for name in sorted(inside, key=natural_order):
         one = system.info(name) if inside[name].get("islink") else inside[name]
         if posixpath.basename(name).startswith(UNFINISHED):
             others.append(name)
@@ -128,5 +129,12 @@ def _expand(system: Any, entry: Mapping[str, Any], others: list[str]) -> Iterato
             others.append(name)
 
 
-def _natural(name: str) -> list[Any]:
+def _outermost(paths: Sequence[str]) -> list[str]:
+    """Leave out what lies in another of the paths, since ``**`` matches folders and their files."""
+    given = set(map(PurePosixPath, paths))
+    return [path for path in paths if given.isdisjoint(PurePosixPath(path).parents)]
+
+
+def natural_order(name: str) -> list[Any]:
+    """Return a key that sorts names with their numbers compared as numbers."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]

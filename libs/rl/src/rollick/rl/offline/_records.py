@@ -129,9 +129,10 @@ class Records:
         for policy_id, indices in groups.items():
             chosen, at = [rows[index] for index in indices], [places[index] for index in indices]
             try:
+                names = self._naming.match(dict.fromkeys(chain.from_iterable(chosen)))
                 columns = {
                     ours: self.cells([row.get(theirs) for row in chosen], ours)
-                    for ours, theirs in self._naming.match(chosen[0]).items()
+                    for ours, theirs in names.items()
                     if ours != "policies"
                 }
             except Unreadable as error:
