@@ -1,4 +1,4 @@
-"""Where episodes begin and end, across files, archives and shards."""
+"""Data that is spread over lines, files, archives and shards."""
 
 import base64
 import json
@@ -19,6 +19,10 @@ def steps(places, **columns):
     walk = dict(obs=[[x] for x in places], new_obs=[[x + 1] for x in places])
     plain = dict(actions=[0] * len(places), rewards=[*places], dones=[False] * len(places))
     return json.dumps(walk | plain | columns) + "\n"
+
+
+def packed(value):
+    return base64.b64encode(lz4.frame.compress(pickle.dumps(value))).decode()
 
 
 def read(path, config=None, **context):
@@ -102,7 +106,24 @@ def test_an_overshoot_changes_units_with_its_action(tmp_path):
 
 
 def test_repeated_text_in_a_packed_column_counts_towards_the_limit(tmp_path):
-    ids = base64.b64encode(lz4.frame.compress(pickle.dumps(["x" * 1000] * 1000))).decode()
+    ids = packed(["x" * 1000] * 1000)
     (tmp_path / "data.json").write_text(steps([0] * 1000, eps_id=ids))
     with pytest.raises(DataError, match="line 1: in eps_id, a packed value repeats itself"):
         read(tmp_path, {"max_bytes": 100_000})
+
+
+def test_a_packed_key_that_doubles_at_each_level_is_refused(tmp_path):
+    key = ()
+    for _ in range(20):
+        key = key, key
+    (tmp_path / "data.json").write_text(steps([0], obs=packed({key: [0]})))
+    with pytest.raises(DataError, match="line 1: in obs, a packed tuple has over 10,000 parts"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("last", [np.float32, np.int32, np.float64])
+def test_short_packed_lines_each_keep_their_own_type(tmp_path, last):
+    kinds = [np.float32, np.float32, last]
+    lines = [steps([x], obs=packed(np.array([[x]], kind))) for x, kind in enumerate(kinds)]
+    (tmp_path / "data.json").write_text("".join(lines))
+    assert read(tmp_path)["obs"].tolist() == [[0], [1], [2]]

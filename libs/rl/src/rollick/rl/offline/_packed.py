@@ -9,6 +9,7 @@ import io
 import pickle
 import pickletools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import lz4.frame
@@ -20,6 +21,7 @@ from rollick.rl.offline._errors import Unreadable, too_large
 
 _NUMERIC = re.compile(r"b1|[iu][1248]|f[248]")
 _MOST_TEMPLATES = 4096
+_MOST_IN_A_TUPLE = 10_000
 _SMALL = 4096
 
 
@@ -133,6 +135,33 @@ class Unpacker:
         self._context = context
         return self.unpickle(data)
 
+    def unpack_alike(self, texts: Sequence[str]) -> NDArray[Any]:
+        """Decode small arrays, and stack them.
+
+        Raises:
+            ValueError: Unless they differ only in their numbers.
+        """
+        self.unpack(texts[0])
+        context, decompress = lz4.frame.create_decompression_context(), lz4.frame.decompress_chunk
+        room = min(16 * _SMALL, self.limit)
+        try:
+            frames = [pybase64.b64decode(text, None, True) for text in texts]
+            room = len(decompress(lz4.frame.create_decompression_context(), frames[0], room)[0])
+            pickles, _, ended = zip(
+                *[decompress(context, f, room + 1) for f in frames], strict=True
+            )
+        except RuntimeError:
+            raise ValueError from None
+        known = _templates.get(room)
+        if not known or not all(ended) or set(map(len, pickles)) != {room}:
+            raise ValueError
+        table = np.frombuffer(b"".join(pickles), np.uint8).reshape(len(texts), room)
+        start, stop = len(known.head), room - len(known.tail)
+        around = np.hstack([table[:, :start], table[:, stop:]])
+        if around.tobytes() != (known.head + known.tail) * len(texts):
+            raise ValueError
+        return table[:, start:stop].copy().view(known.dtype).reshape(len(texts), *known.shape)
+
     def unpickle(self, data: bytes) -> Any:
         """Decode a pickle of arrays, numbers, lists and dicts."""
         known = _templates.get(len(data))
@@ -183,10 +212,40 @@ def pack(value: Any) -> str:
     return pybase64.b64encode_as_string(lz4.frame.compress(pickle.dumps(value, protocol=5)))
 
 
+class _TupleSizes:
+    """Follows a pickle's stack. Hashing a tuple that holds another twice, and so on, never ends."""
+
+    def __init__(self) -> None:
+        self._stack: list[int] = []
+        self._marks: list[int] = []
+        self._memo: dict[int, int] = {}
+
+    def follow(self, opcode: pickletools.OpcodeInfo, argument: Any) -> None:
+        name, stack, taken = opcode.name, self._stack, opcode.stack_before
+        if name in ("DUP", "POP", "POP_MARK"):
+            raise ValueError("it refers to itself")
+        if name == "MARK":
+            self._marks.append(len(stack))
+        elif name.endswith("GET"):
+            stack.append(self._memo[argument])
+        elif name.endswith(("PUT", "MEMOIZE")):
+            self._memo[len(self._memo) if argument is None else argument] = stack[-1]
+        else:
+            cut = len(stack) - len(taken)
+            if pickletools.markobject in taken:
+                cut = self._marks.pop() - taken.index(pickletools.markobject)
+            sizes = stack[cut:]
+            size = 1 + sum(sizes) if "TUPLE" in name else (sizes or [1])[0]
+            if size > _MOST_IN_A_TUPLE:
+                raise Unreadable(f"a packed tuple has over {_MOST_IN_A_TUPLE:,} parts")
+            stack[cut:] = [size] * len(opcode.stack_after)
+
+
 def _scan(data: bytes) -> list[tuple[int, int]]:
     """Return where a pickle's byte strings lie, having checked the sizes that it states."""
-    spans, stream = [], io.BytesIO(data)
+    spans, stream, tuples = [], io.BytesIO(data), _TupleSizes()
     for index, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
+        tuples.follow(opcode, argument)
         if isinstance(argument, bytes | bytearray):
             spans.append((stream.tell() - len(argument), stream.tell()))
         # The unpickler sets memory aside for as many memo entries or frame bytes as it is told.

@@ -102,7 +102,7 @@ class Records:
         return pieces
 
     def _joined(self, records: Sequence[Any], places: Sequence[int]) -> Piece:
-        first, unpack = records[0], self._unpacker.unpack
+        first = records[0]
         if "policy_batches" in first or any(one.keys() != first.keys() for one in records):
             raise ValueError
         wanted = {theirs: ours for ours, theirs in self._naming.match(first).items()}
@@ -112,14 +112,22 @@ class Records:
             if type(example) is list and set(map(type, values)) == {list}:
                 if name in wanted:
                     columns[wanted[name]] = as_column([*chain.from_iterable(values)], wanted[name])
+                lengths.add(tuple(map(len, values)))
             elif name in wanted:
-                values = [*map(unpack, values)]
-                columns[wanted[name]] = as_column(np.concatenate(values), wanted[name])
-            else:
-                continue
-            lengths.add(tuple(map(len, values)))
+                column, sizes = self._unpacked(values)
+                columns[wanted[name]] = as_column(column, wanted[name])
+                lengths.add(sizes)
         (sizes,) = lengths
         return self._piece(columns, np.repeat(places, sizes).tolist())
+
+    def _unpacked(self, texts: list[str]) -> tuple[NDArray[Any], tuple[int, ...]]:
+        """Return packed columns end to end, and the length of each."""
+        with suppress(ValueError):
+            stacked = self._unpacker.unpack_alike(texts)
+            count, size, *shape = stacked.shape
+            return stacked.reshape(count * size, *shape), (size,) * count
+        values = [*map(self._unpacker.unpack, texts)]
+        return np.concatenate(values), tuple(map(len, values))
 
     def steps(self, rows: Sequence[Mapping[str, Any]], places: Sequence[int]) -> Iterator[Piece]:
         """Decode records of one step each."""
