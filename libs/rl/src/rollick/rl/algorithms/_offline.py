@@ -61,10 +61,10 @@ class OfflineConfig(OffPolicyConfig):
         description="The most observations of each source to hold. A larger one streams through.",
     )
 
-    def env_factory(self) -> EnvFactory:
+    def env_factory(self, lessons: Mapping[str, int] | None = None) -> EnvFactory:
         """Return what builds the env or, if there is none, something that only has the spaces."""
         if self.env is not None:
-            return super().env_factory()
+            return super().env_factory(lessons)
         given = [
             one and space_from_json(one) for one in (self.observation_space, self.action_space)
         ]
