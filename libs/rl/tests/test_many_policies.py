@@ -368,3 +368,36 @@ def test_a_single_agent_run_can_add_policies_too():
     trainer = small(partial(Clock, 4))
     trainer.add_policy("new", mapping={"default": "new"}, trainable=["new"])
     assert trainer.train(32).gradient_steps == 2
+
+
+def test_a_slow_learner_is_due_by_steps_even_if_one_env_step_outgrows_a_quick_ones_round():
+    dqn = {"algo": "dqn", "rollout_steps": 1, "buffer_size": 99}
+    settings = {"policies": {"q": dqn}, "mapping": {"agent_0": "q"}, "rollout_steps": 100}
+    trainer = small(partial(Crowd, 50), **settings, minibatch_size=999)
+    assert trainer.train(600).gradient_steps == 3
+
+
+def test_a_policy_stops_changing_once_frozen_though_its_rollouts_are_still_on_their_way():
+    with small(policies=["b"], mapping={"agent_1": "b"}, workers=1, asynchronous=True) as trainer:
+        trainer.train(64)
+        trainer.remap(trainable=["default"])
+        before = trainer.policies["b"].get_weights()
+        trainer.train(64)
+    np.testing.assert_equal(trainer.policies["b"].get_weights(), before)
+
+
+def test_a_frozen_q_learner_plays_without_its_exploration():
+    trainer = small(mapping={"agent_1": "q"}, policies={"q": {"algo": "dqn", "buffer_size": 99}})
+    trainer.policies["q"].network.dense[-1].bias.data[2] = 99
+    trainer.remap(trainable=["default"])
+    trainer.train(16)
+    assert trainer.rollout.episodes["q"].returns.tolist() == [4, 4]
+
+
+def test_an_added_policy_starts_anew_but_keeps_the_envs_clipping(tmp_path):
+    small(out=tmp_path).train(16)
+    trainer = small(init_from=tmp_path, **{"rewards.clip": 1})
+    trainer.add_policy("q", algo="dqn", buffer_size=99)
+    assert trainer._roster.algorithm("q").config.rewards.clip == 1
+    with pytest.raises(UsageError, match="cannot resume as DQN"):
+        Trainer.load(tmp_path, env=Telltale, algo="dqn")

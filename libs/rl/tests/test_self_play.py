@@ -7,7 +7,7 @@ import pytest
 from rollick.envs import EnvFactory, UsageError
 from rollick.envs.testing import Crowd
 from rollick.rl import Agent, Policy, PolicyMap, ScriptedPolicy, Trainer
-from rollick.rl.evaluation import Episodes, play_match
+from rollick.rl.evaluation import Rollout, play_match
 from rollick.rl.policy import RandomPolicy
 
 TIC_TAC_TOE = "pettingzoo:classic/tictactoe-v3"
@@ -37,9 +37,10 @@ def league(env=HighCard, settings=None, **own):
     return Trainer(env, self_play=self_play, **SMALL | (settings or {}))
 
 
-def results(*returns):
-    ones = np.ones(len(returns), np.int64)
-    return Episodes(ones, np.array(returns, float), ones, {}, -np.array(returns, float))
+def results(leads):
+    """Return a rollout of games in which each snapshot led by so much, in return but not at last."""
+    games = [{name: (5 + one, -one), "default": (5, 0)} for name in leads for one in leads[name]]
+    return Rollout(0, {}, {}, games=games)
 
 
 def lineups(trainer, names):
@@ -86,7 +87,7 @@ def test_unlike_teams_each_learn_against_the_others_snapshots():
 def test_elo_worked_by_hand():
     trainer = league(elo_step=32, settings={"learning_rate": 0})
     trainer._league.arrange(0, np.random.default_rng(0))
-    found = trainer._league.score({"default@0": results(-1, 0), "default": results(1, 1, 1)})
+    found = trainer._league.score(results({"default@0": [-1, 0]}))
     # A win between equals is worth 16. At 32 points ahead 0.5459 is expected, and a draw is 0.5.
     assert found["elo"] == pytest.approx(1216 - 32 * 0.0459, abs=0.01)
     assert sum(trainer.ratings.values()) == pytest.approx(2400)
@@ -95,7 +96,7 @@ def test_elo_worked_by_hand():
 def test_the_outcome_may_be_the_final_reward_and_then_a_cut_game_does_not_count():
     trainer = league(outcome="final_reward")
     trainer._league.arrange(0, np.random.default_rng(0))
-    assert trainer._league.score({"default@0": results(-1, np.nan)}) == {"elo": 1199.5}
+    assert trainer._league.score(results({"default@0": [-1, np.nan]})) == {"elo": 1199.5}
 
 
 @pytest.mark.parametrize(("opponents", "share"), [("uniform", 0.5), ("win_rate", 1)])
@@ -103,7 +104,7 @@ def test_opponents_that_win_can_be_met_more_often(opponents, share):
     trainer, rng = league(opponents=opponents, snapshot_every=1000), np.random.default_rng(0)
     for steps in (0, 1000):
         trainer._league.arrange(steps, rng)
-    trainer._league.score({"default@0": results(*[1] * 200), "default@1000": results(*[-1] * 200)})
+    trainer._league.score(results({"default@0": [1] * 200, "default@1000": [-1] * 200}))
     met = []
     for steps in range(1001, 1201):
         trainer._league.arrange(steps, rng)
@@ -191,3 +192,30 @@ def test_random_players_get_the_known_odds_at_tic_tac_toe():
 def test_what_cannot_be_a_league_is_refused(env, settings, message):
     with pytest.raises(UsageError, match=message):
         Trainer(env, **settings)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_every_game_is_rated_once_however_many_rollouts_and_opponents_it_outlasts(workers):
+    env, games = partial(Crowd, 2, 21, leaving=0.03), []
+    settings = {"workers": workers, "callbacks": [lambda t, _: games.extend(t.rollout.games)]}
+    with league(env, settings, latest_share=0, window=99) as trainer:
+        episodes = trainer.train(1280).episodes
+    assert episodes - 4 <= len(games) <= episodes
+    assert {tuple(sorted("@" in name for name in game)) for game in games} == {(False, True)}
+    assert not any("game" in name for name in trainer.history[-1])
+
+
+def test_a_learner_can_be_replaced_and_its_snapshots_go_with_it():
+    trainer = league()
+    trainer.train(128)
+    trainer.add_policy("new", mapping={"*": "new"})
+    trainer.remove_policy("default")
+    trainer.train(64)
+    assert set(trainer.policies) == set(trainer.ratings) == {"new", "new@128"}
+
+
+def test_ratings_outlast_a_stretch_without_self_play(tmp_path):
+    trainer = league(settings={"out": tmp_path})
+    trainer.train(256)
+    Trainer.load(tmp_path, env=HighCard, self_play=False).train(64)
+    assert Trainer.load(tmp_path, env=HighCard, self_play=True).ratings == trainer.ratings

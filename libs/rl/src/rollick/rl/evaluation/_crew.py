@@ -222,4 +222,5 @@ def join(rollouts: Sequence[tuple[int, Rollout]], count: int) -> Rollout:
     steps = sum(rollout.steps for _, rollout in rollouts)
     decisions = sum((Counter(rollout.decisions) for _, rollout in rollouts), Counter[str]())
     newcomers = dict(chain.from_iterable(rollout.newcomers.items() for _, rollout in rollouts))
-    return Rollout(steps, batches, episodes, metrics, kinds, decisions, newcomers)
+    games = [game for _, rollout in rollouts for game in rollout.games]
+    return Rollout(steps, batches, episodes, metrics, kinds, decisions, newcomers, games)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from rollick.envs import BatchEnv, Decisions, Endings, Steps, UsageError
 from rollick.rl._arrays import grown
+from rollick.rl.evaluation._scoreboard import GAME_STAT
 from rollick.rl.evaluation._trajectories import Trajectories
-from rollick.rl.policy import Agent, Player, PolicyMap
+from rollick.rl.policy import Agent, Player, Policy, PolicyMap
 from rollick.rl.policy._inputs import check_fits
 
 _Events = TypeVar("_Events", Decisions, Endings)
@@ -26,6 +27,7 @@ class Lane:
 
     Attributes:
         rows: Where its waiting agents are among the behaviour's, or ``None`` if they are all.
+        is_greedy: Whether it is frozen, and has noise that was only ever there to help it learn.
     """
 
     policy_id: str
@@ -33,6 +35,7 @@ class Lane:
     policy: Player
     log: Trajectories
     rows: NDArray[np.intp] | None = None
+    is_greedy: bool = False
 
 
 @dataclass(slots=True)
@@ -58,10 +61,14 @@ class Router:
 
     Attributes:
         routes: By behaviour.
+        keeps_score: Whether the mapping asks for games' results, by having such an attribute.
+        finished: The numbers of the games that have ended since, if it does.
     """
 
     def __init__(self, env: BatchEnv, policies: PolicyMap, *, logs_teams: bool) -> None:
         self.routes: dict[str, Route] = {}
+        self.keeps_score = False
+        self.finished: list[int] = []
         self._env, self._policies, self._logs_teams = env, policies, logs_teams
         self._numbers: dict[tuple[str, int], int] = {}
         self._opened = self._tick = self._shared_game = 0
@@ -76,6 +83,7 @@ class Router:
 
     def review(self) -> None:
         """Take note of any change to the policies or the mapping. Valid after a drain."""
+        self.keeps_score = getattr(self._policies.mapping, "keeps_score", False)
         if callable(self._policies.mapping):
             self._shared_game = _draw_games(1)[0]
         for name in self._env.behaviors:
@@ -127,6 +135,8 @@ class Router:
         for number, lane in list(route.lanes.items()):
             if number != wanted and not len(lane.log.live_agents()):
                 del route.lanes[number], self._numbers[name, lane.birth]
+        for lane in route.lanes.values():
+            lane.is_greedy = self._is_greedy(lane.policy_id, lane.policy)
         was_sole = route.sole is not None
         route.sole = route.lanes[wanted] if wanted and len(route.lanes) == 1 else None
         if route.sole is not None:
@@ -146,11 +156,22 @@ class Router:
                 raise UsageError(f"'{policy_id}' cannot play {self._env.name}: {error}") from None
             self._opened = self._numbers[name, birth] = self._opened + 1
             log = Trajectories(policy, behavior, logs_teams=self._logs_teams)
-            self.routes[name].lanes[self._opened] = Lane(policy_id, birth, policy, log)
+            self.routes[name].lanes[self._opened] = Lane(
+                policy_id, birth, policy, log, is_greedy=self._is_greedy(policy_id, policy)
+            )
         return self._numbers[name, birth]
+
+    def _is_greedy(self, policy_id: str, policy: Player) -> bool:
+        trainable = self._policies.trainable
+        if trainable is None or policy_id in trainable or not isinstance(policy, Policy):
+            return False
+        return policy.exploration.config.type not in (None, "sampling")
 
     def _end(self, route: Route, endings: Endings) -> None:
         numbers = self._numbers_of(route, endings.agents)
+        if self.keeps_score and route.names:
+            games = self._games[endings.agents // len(route.names)].astype(np.float64)
+            endings = dataclasses.replace(endings, stats={**endings.stats, GAME_STAT: games})
         for lane, rows in _by_lane(route, numbers):
             lane.log.add_endings(_part(endings, rows), self._tick)
         route.bound[endings.agents] = 0
@@ -186,6 +207,8 @@ class Router:
         for route in self.routes.values():
             if route.names:
                 is_empty[np.flatnonzero(route.bound) // len(route.names)] = False
+        if self.keeps_score:
+            self.finished += self._games[is_empty].tolist()
         self._games[is_empty] = _draw_games(int(np.count_nonzero(is_empty)))
         return self._games[worlds]
 

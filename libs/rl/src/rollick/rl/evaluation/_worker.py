@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from rollick.envs import BatchEnv, Behavior, Parameter, Steps, check_steps
 from rollick.rl.batch import MultiAgentBatch, SampleBatch
 from rollick.rl.evaluation._episodes import Episodes
 from rollick.rl.evaluation._router import Lane, Route, Router
+from rollick.rl.evaluation._scoreboard import Scoreboard
 from rollick.rl.policy import Player, PolicyMap
 
 
@@ -29,6 +30,8 @@ class Rollout:
         metric_kinds: Which of those are joined over time as a ``sum``, or by the ``latest``.
         decisions: How many transitions each policy finished, whether or not it learns.
         newcomers: Behaviours that appeared in another process.
+        games: In self-play, for each finished game, the mean return and final reward of each
+            policy's agents.
     """
 
     steps: int
@@ -38,6 +41,7 @@ class Rollout:
     metric_kinds: Mapping[str, str] = field(default_factory=dict)
     decisions: Mapping[str, int] = field(default_factory=dict)
     newcomers: Mapping[str, Behavior] = field(default_factory=dict)
+    games: Sequence[Mapping[str, tuple[float, float]]] = ()
 
 
 class RolloutWorker:
@@ -78,6 +82,7 @@ class RolloutWorker:
         self._place = place or (0, env.num_envs)
         env.gives_world_states = env.gives_world_states or teams
         self._router = Router(env, self.policies, logs_teams=teams)
+        self._scoreboard = Scoreboard()
         self._started = False
 
     @property
@@ -89,6 +94,7 @@ class RolloutWorker:
         """Drop unfinished episodes and start new ones."""
         self._started = False
         self._router.clear()
+        self._scoreboard.clear()
         self._router.review()
         self._record(self.env.reset(seed))
         self._started = True
@@ -149,7 +155,7 @@ class RolloutWorker:
             before, total = self._place
             places = (log.waiting_agents() // max(len(route.names), 1) + before) % total
             ranks = (places / max(total - 1, 1)).astype(np.float32)
-        info = lane.policy.act(*log.question(), ranks, explore=self._explore)
+        info = lane.policy.act(*log.question(), ranks, explore=self._explore and not lane.is_greedy)
         log.answer(info)
         actions: NDArray[Any] = info.action
         return actions
@@ -172,11 +178,14 @@ class RolloutWorker:
         trainable, count = self.policies.trainable, len(self.env.behaviors)
         for index, lane in self._lanes():
             batch, ended = lane.log.drain()
+            if self._router.keeps_score:  # Even of a policy that this worker has let go.
+                ended = self._scoreboard.note(lane.policy_id, ended)
             if self._router.is_current(lane):
                 decisions[lane.policy_id] += len(batch)
                 episodes[lane.policy_id].append(self._renamed(ended, index))
                 if trainable is None or lane.policy_id in trainable:
                     batches[lane.policy_id].append(batch.renumbered(count, index))
+        finished, self._router.finished = self._router.finished, []
         return Rollout(
             steps,
             MultiAgentBatch({name: SampleBatch.merge(some) for name, some in batches.items()}),
@@ -184,6 +193,7 @@ class RolloutWorker:
             self.env.take_metrics(),
             self.env.metric_kinds,
             decisions,
+            games=self._scoreboard.close(finished),
         )
 
     def _renamed(self, episodes: Episodes, index: int) -> Episodes:

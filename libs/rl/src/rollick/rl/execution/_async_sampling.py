@@ -204,16 +204,17 @@ class AsyncSampler:
         }
 
     def _without_the_removed(self, rollout: Rollout, held: Stamps) -> Rollout:
-        """Leave out the policies that have gone since, even if others have taken their ids."""
+        """Leave out what is of policies that have since been frozen, removed or replaced."""
         policies = self._crew.policies
         kept = {
             name
             for name in rollout.episodes
             if name in policies and policies.birth(name) == held[name][0]
         }
+        learners = kept if policies.trainable is None else kept.intersection(policies.trainable)
         return dataclasses.replace(
             rollout,
-            batches=MultiAgentBatch({k: one for k, one in rollout.batches.items() if k in kept}),
+            batches=MultiAgentBatch({k: b for k, b in rollout.batches.items() if k in learners}),
             episodes={name: one for name, one in rollout.episodes.items() if name in kept},
         )
 

@@ -1,16 +1,18 @@
 """Self-play: snapshots of the learners, who meets whom, and Elo ratings."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from rollick.envs import UsageError
 from rollick.rl.algorithms import SelfPlayConfig
-from rollick.rl.evaluation import Episodes, agents_of
-from rollick.rl.evaluation._match import scores_of, teams_of
+from rollick.rl.evaluation import Rollout, agents_of
+from rollick.rl.evaluation._match import teams_of
 from rollick.rl.policy import Agent
 from rollick.rl.policy._mapping import policy_for
 from rollick.rl.trainer._history import Metrics
@@ -31,6 +33,7 @@ class _Matchmaker:
     opponents: Mapping[str, str]
     latest_share: float
     policy_ids: tuple[str, ...]
+    keeps_score = True
 
     def __call__(self, agent: Agent) -> str:
         policy_id = policy_for(agent, self.usual, self.policy_ids)
@@ -87,8 +90,7 @@ class League:
         """Take the snapshots that are due, draw opponents, and set the next rollout's mapping."""
         config, roster, standings = self._config, self._roster, self.standings
         teams, playing = self._seat()
-        for gone in [one for one in standings.sources if one not in roster.members]:
-            self._forget(gone)
+        self._prune()
         is_saving = steps // config.snapshot_every > standings.saved_at // config.snapshot_every
         is_swapping = steps // config.swap_every > standings.swapped_at // config.swap_every
         standings.saved_at = standings.swapped_at = steps
@@ -110,30 +112,42 @@ class League:
     def count(self, decisions: Mapping[str, int]) -> None:
         """Take note of each policy's steps in a rollout. This league goes by the run's alone."""
 
-    def score(self, episodes: Mapping[str, Episodes]) -> Metrics:
+    def score(self, rollout: Rollout) -> Metrics:
         """Move the ratings by the snapshots' results, and return the learners'."""
         ratings, sources = self.standings.ratings, self.standings.sources
-        for snapshot in [one for one in episodes if one in sources]:
-            self._rate(snapshot, sources[snapshot], episodes[snapshot])
+        column = ("return", "final_reward").index(self._config.outcome)
+        for game in rollout.games:
+            rivals = [scores[column] for name, scores in game.items() if name not in sources]
+            for snapshot in [name for name in game if name in sources]:
+                lead = game[snapshot][column] - (fmean(rivals) if rivals else 0)
+                self._rate(snapshot, sources[snapshot], lead)
         metrics: Metrics = {}
         for learner in self.standings.opponents:
             metrics |= self._roster.named(learner, {"elo": ratings[learner]})
         return metrics
 
-    def _rate(self, player: str, source: str, episodes: Episodes) -> None:
-        """Move ratings by the results of ``player``, which is ``source`` or a snapshot of it."""
+    def _rate(self, player: str, source: str, lead: float) -> None:
+        """Move ratings by one result of ``player``, which is ``source`` or a snapshot of it."""
+        if math.isnan(lead):
+            return
         ratings, win_rates = self.standings.ratings, self.standings.win_rates
-        config = self._config_of(source)
-        rivals = [one for one in self._rivals[source] if one in ratings]
-        scores = scores_of(episodes, config.outcome)
-        for result in (np.sign(scores[~np.isnan(scores)]) / 2 + 0.5).tolist():
-            if player in win_rates:
-                win_rates[player] += (result - win_rates[player]) / _RESULTS_REMEMBERED
-            for rival in rivals:
-                expected = 1 / (1 + 10 ** ((ratings[rival] - ratings[player]) / 400))
-                change = config.elo_step * (result - expected)
-                ratings[player] += change
-                ratings[rival] -= change
+        result = 0.5 + ((lead > 0) - (lead < 0)) / 2
+        if player in win_rates:
+            win_rates[player] += (result - win_rates[player]) / _RESULTS_REMEMBERED
+        for rival in [one for one in self._rivals[source] if one in ratings]:
+            expected = 1 / (1 + 10 ** ((ratings[rival] - ratings[player]) / 400))
+            change = self._config_of(source).elo_step * (result - expected)
+            ratings[player] += change
+            ratings[rival] -= change
+
+    def _prune(self) -> None:
+        """Forget what the user has removed, and retire the snapshots of a removed learner."""
+        members, standings = self._roster.members, self.standings
+        for snapshot, source in list(standings.sources.items()):
+            if snapshot not in members or source not in members:
+                self._retire(snapshot)
+        standings.ratings = {k: one for k, one in standings.ratings.items() if k in members}
+        standings.opponents = {k: one for k, one in standings.opponents.items() if k in members}
 
     def _config_of(self, learner: str) -> SelfPlayConfig:
         return self._roster.members[learner].config.self_play or self._config
@@ -176,10 +190,7 @@ class League:
         standings.sources[name], standings.win_rates[name] = learner, 0.5
         standings.ratings[name] = standings.ratings[learner]
         for old in self._snapshots_of(learner)[: -self._config_of(learner).window]:
-            self._forget(old)
-            # The user may have given it a part of its own.
-            if old not in roster.trainable and old not in dict(roster.mapping).values():  # type: ignore[arg-type]
-                roster.remove(old)
+            self._retire(old)
 
     def _draw(self, learner: str, rng: np.random.Generator) -> str:
         snapshots = self._snapshots_of(learner)
@@ -193,6 +204,11 @@ class League:
     def _snapshots_of(self, learner: str) -> list[str]:
         return [name for name, source in self.standings.sources.items() if source == learner]
 
-    def _forget(self, snapshot: str) -> None:
+    def _retire(self, snapshot: str) -> None:
         for table in (self.standings.sources, self.standings.win_rates, self.standings.ratings):
             del table[snapshot]
+        roster = self._roster
+        usual: Any = roster.mapping
+        # The user may have given it a part of its own.
+        if snapshot in roster.members and snapshot not in (*roster.trainable, *usual.values()):
+            roster.remove(snapshot)

@@ -68,11 +68,11 @@ def config_of(run: Config, policy_id: str, settings: Mapping[str, Any]) -> Confi
         return run
     for key in own.keys() & Config.model_fields.keys() - {*_OWN, *_EITHER}:
         raise UsageError(f"{key} is for the whole run, so policies.{policy_id} cannot set it.")
-    keys = type(run).model_fields
+    keys, clip = type(run).model_fields, {"rewards.clip": run.rewards.clip}
     if find_algorithm(own.get("algo", run.algo)) is not find_algorithm(run.algo):
         keys = {key: one for key, one in Config.model_fields.items() if key not in _OWN}
     try:
-        return load_config({key: getattr(run, key) for key in keys}, own)
+        return load_config({key: getattr(run, key) for key in keys}, clip, own)
     except UsageError as error:
         raise UsageError(f"policies.{policy_id}: {error}") from None
 

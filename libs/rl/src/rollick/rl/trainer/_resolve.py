@@ -4,10 +4,11 @@ from typing import Any
 
 from gymnasium.spaces import Box
 
-from rollick.envs import Behavior
-from rollick.rl.algorithms import ActorCriticConfig, Config, PPOConfig
+from rollick.envs import Behavior, UsageError
+from rollick.rl.algorithms import ActorCriticConfig, Config, PPOConfig, find_algorithm
 from rollick.rl.exploration import Schedule
-from rollick.rl.trainer._devices import choose_device
+from rollick.rl.trainer._devices import choose_device, is_present
+from rollick.rl.trainer._load_config import ConfigSource, load_config, merge_settings
 from rollick.rl.trainer._sampling import Sampling
 
 # Advantages over fewer steps than this would be little more than one-step errors.
@@ -23,6 +24,20 @@ _FOR_SELF_PLAY: dict[str, Any] = {
 }
 _SELF_PLAY_ROLLOUT = 8192
 _SELF_PLAY_MODEL: dict[str, Any] = {"hidden": (256, 256), "activation": "relu"}
+
+
+def config_on_resuming(saved: dict[str, Any], *given: ConfigSource) -> Config:
+    """Return a run's saved settings, if it has any, under those that are given now."""
+    algo = merge_settings(*given).get("algo")
+    if saved and algo and ":" not in str(saved["algo"]):
+        then, now = find_algorithm(saved["algo"]), find_algorithm(algo)
+        if now.config_class is not then.config_class:
+            raise UsageError(
+                f"The run is of {then.__name__}, so it cannot resume as {now.__name__}. "
+                "Start a new run from it with init_from."
+            )
+    kept = {key: one for key, one in saved.items() if key != "device" or is_present(str(one))}
+    return load_config(kept, *given)
 
 
 def resolve_config(sampling: Sampling, seed: int) -> Config:

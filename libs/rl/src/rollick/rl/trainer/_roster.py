@@ -1,5 +1,6 @@
 """A run's policies, and the algorithms that train them."""
 
+import logging
 import math
 import zlib
 from collections import OrderedDict
@@ -13,15 +14,18 @@ import torch
 from rollick.envs import Behavior, UsageError, did_you_mean
 from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
 from rollick.rl.algorithms import Algorithm, Config, find_algorithm
-from rollick.rl.batch import SampleBatch
 from rollick.rl.checkpoint import DEFAULT_POLICY, Checkpoint
+from rollick.rl.evaluation import Rollout
 from rollick.rl.policy import Agent, AgentMapping, Player, Policy, PolicyMap
 from rollick.rl.policy._inputs import check_fits
 from rollick.rl.policy._mapping import family_of, policy_for, read_mapping
 from rollick.rl.trainer import _weights
+from rollick.rl.trainer._backlog import Backlog
 from rollick.rl.trainer._casting import roles, usual_ids
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._members import Member, UnlistedBehaviorError, config_of, ready_made
+
+_log = logging.getLogger(__name__)
 
 
 class Roster:
@@ -80,6 +84,8 @@ class Roster:
             self.declare(policy_id, needed)
         own = [policy_id for policy_id, member in self.members.items() if member.is_own]
         self.arrange(mapping, own if config.trainable is None else config.trainable)
+        if not any(needed.get(policy_id) for policy_id in self.trainable):
+            _log.warning("The mapping gives no agent to a policy that learns.")
 
     def declare(self, policy_id: str, needed: Mapping[str, list[str]]) -> None:
         """Make a policy from the config, for the behaviours that a mapping needs it for."""
@@ -125,6 +131,10 @@ class Roster:
             raise UsageError(f"A policy's id should be some printable text, not {policy_id!r}.")
         if policy_id in self.members:
             raise UsageError(f"There is a policy '{policy_id}' already.")
+        if not isinstance(policy, Player | None):
+            raise UsageError(f"{policy!r:.60} is not a policy. Pass a run as frozen= instead.")
+        if policy is None and settings.keys() >= {"frozen", "scripted"}:
+            raise UsageError(f"'{policy_id}' can be frozen or scripted, but not both.")
         config = config_of(self.config, policy_id, settings)
         name = self._behavior_for(policy_id, policy, settings.get("behavior"), plays)
         with self.seeded(policy_id):
@@ -163,6 +173,8 @@ class Roster:
             if not self.members[policy_id].round_size:
                 self.algorithm(policy_id)
                 self.shelve()
+        for policy_id in set(self.trainable).difference(trainable):
+            self.members[policy_id].backlog = Backlog(self.members[policy_id].config)
         in_order = sorted if isinstance(trainable, set | frozenset) else dict.fromkeys
         self.mapping, self.trainable = mapping, list(in_order(trainable))
         self.policies.mapping, self.policies.trainable = mapping, set(trainable)
@@ -184,7 +196,7 @@ class Roster:
 
     def learn(
         self,
-        batches: Mapping[str, SampleBatch],
+        rollout: Rollout,
         progress: float,
         rng: np.random.Generator,
         undoing: ExitStack,
@@ -192,7 +204,7 @@ class Roster:
         """Have each learner that is due learn. All of it is undone if ``undoing`` sees an error."""
         metrics: Metrics = {}
         smallest = min(self.members[policy_id].round_size for policy_id in self.trainable)
-        before = self.gradient_steps
+        batches, before = rollout.batches, self.gradient_steps
 
         @undoing.push
         def uncount(error: Any, *_: Any) -> None:
@@ -200,7 +212,7 @@ class Roster:
 
         for policy_id, batch in batches.items():
             member = self.members[policy_id]
-            rounds = round(member.round_size / smallest)
+            rounds = round(member.round_size / max(smallest, rollout.steps))
             due = None if member.has_stopped else member.backlog.add(batch, rounds)
             if due is not None:
                 algorithm = self.algorithm(policy_id)

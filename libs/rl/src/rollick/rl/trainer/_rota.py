@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rollick.envs import UsageError
-from rollick.rl.evaluation import Episodes, agents_of
-from rollick.rl.evaluation._match import unity_teams
+from rollick.rl.evaluation import Rollout, agents_of
+from rollick.rl.evaluation._match import scores_of, unity_teams
 from rollick.rl.policy import Agent
 from rollick.rl.policy._mapping import policy_for
 from rollick.rl.trainer._history import Metrics
@@ -42,8 +42,7 @@ class Rota(League):
         """Change the team, take snapshots and draw opponents as due, and set the mapping."""
         roster, standings = self._roster, self.standings
         teams, playing = self._seat()
-        for gone in [one for one in standings.sources if one not in roster.members]:
-            self._forget(gone)
+        self._prune()
         learners = [
             one
             for one in playing
@@ -82,12 +81,14 @@ class Rota(League):
                 for event in ("team", "snapshot") if player == learner else ("swap",):
                     clocks[event] += steps
 
-    def score(self, episodes: Mapping[str, Episodes]) -> Metrics:
-        """Move the ratings by the opponents' results, and return the learners'."""
-        for learner in self.standings.opponents:
-            if learner + _LATEST in episodes:
-                self._rate(learner, learner, episodes[learner + _LATEST])
-        return super().score(episodes)
+    def score(self, rollout: Rollout) -> Metrics:
+        """Move the ratings by the sign of each opponent's score, and return the learners'."""
+        latest = {learner + _LATEST: learner for learner in self.standings.opponents}
+        for name, source in (latest | self.standings.sources).items():
+            if name in rollout.episodes:
+                for lead in scores_of(rollout.episodes[name], self._config_of(source).outcome):
+                    self._rate(latest.get(name, name), source, float(lead))
+        return super().score(rollout)
 
     def _is_due(self, learner: str, event: str, every: int | None) -> bool:
         clocks = self.standings.clocks.setdefault(learner, {})

@@ -24,14 +24,13 @@ from rollick.rl.policy import AgentMapping, Player, Policy
 from rollick.rl.policy._mapping import read_mapping
 from rollick.rl.trainer import _state
 from rollick.rl.trainer._curriculum import Curriculum
-from rollick.rl.trainer._devices import is_present
 from rollick.rl.trainer._evaluator import Evaluator
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._interrupts import Interrupted, Interrupts
-from rollick.rl.trainer._load_config import ConfigSource, load_config
+from rollick.rl.trainer._load_config import ConfigSource
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._record import Record
-from rollick.rl.trainer._resolve import resolve_config
+from rollick.rl.trainer._resolve import config_on_resuming, resolve_config
 from rollick.rl.trainer._roster import Roster
 from rollick.rl.trainer._rota import league_of
 from rollick.rl.trainer._run_folder import RunFolder
@@ -109,9 +108,7 @@ class Trainer:
         if resume and folder is None:
             raise UsageError("To resume, name the run's folder with `out`.")
         checkpoint, saved_config = folder.read_run() if folder and resume else (None, {})
-        if not is_present(str(saved_config.get("device"))):
-            del saved_config["device"]
-        config = load_config(saved_config, env, **settings)
+        config = config_on_resuming(saved_config, env, settings)
         if folder is not None:
             folder.check_is_free()
         self.callbacks, self.target_steps = list(callbacks), 0
@@ -135,7 +132,8 @@ class Trainer:
                     folder.replay_files.read(checkpoint, name, buffer)
             else:
                 roster.populate()
-            self._league = league_of(roster, checkpoint and checkpoint.description["league"])
+            self._old_standings = checkpoint and checkpoint.description["league"]
+            self._league = league_of(roster, self._old_standings)
             is_complete = not make_env.is_external
             self._curriculum = Curriculum(roster, self._progress, is_complete=is_complete)
             self._worker = sampling.start(roster.policies, teams=roster.fix_logging())
@@ -278,7 +276,7 @@ class Trainer:
                 policy. Nothing is changed.
         """
         self._check_suits_the_league(mapping)
-        self._roster.add(policy_id, policy, settings, mapping, trainable)
+        self._roster.add(policy_id, policy, {"init_from": None} | settings, mapping, trainable)
         return self._roster.policies[policy_id]
 
     def remove_policy(
@@ -396,14 +394,14 @@ class Trainer:
             rollout = self._worker.sample(roster.round_size)
             for newcomer in rollout.newcomers.items():
                 roster.meet(*newcomer)
-            metrics = {**rollout.metrics, **roster.learn(rollout.batches, progress, rng, undoing)}
+            metrics = {**rollout.metrics, **roster.learn(rollout, progress, rng, undoing)}
             if self._recorder is not None:
                 for name, batch in rollout.batches.items():
                     self._recorder.write(batch, roster.algorithm(name).policy, name)
         roster.shelve()
         if self._league is not None:
             self._league.count(rollout.decisions)
-            metrics |= self._league.score(rollout.episodes)
+            metrics |= self._league.score(rollout)
         ended = {name: one for name, one in rollout.episodes.items() if name in rollout.batches}
         for name, episodes in ended.items() if len(roster.trainable) > 1 else ():
             if len(episodes):
@@ -437,7 +435,7 @@ class Trainer:
         return derive_seed(self._seed, Stream.ENV, self._progress.steps)
 
     def _snapshot(self) -> Saved:
-        league = self._league and self._league.describe()
+        league = self._league.describe() if self._league else self._old_standings
         return _state.snapshot(self._roster, self._progress, league=league)
 
     def _buffers(self) -> dict[str, ReplayBuffer]:
