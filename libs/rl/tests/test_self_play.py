@@ -38,7 +38,7 @@ def league(env=HighCard, settings=None, **own):
 
 
 def results(leads):
-    """Return a rollout of games in which each snapshot led by so much, in return but not at last."""
+    """Return games in which each snapshot led by so much in return, and trailed at the end."""
     games = [{name: (5 + one, -one), "default": (5, 0)} for name in leads for one in leads[name]]
     return Rollout(0, {}, {}, games=games)
 
