@@ -88,7 +88,8 @@ class EnvFactory:
         """
         parameters = inspect.signature(self._builder.function).parameters
         offered = {"num_envs": num_envs, "pool_seed": seed}
-        kwargs = {key: value for key, value in offered.items() if key in parameters} | self._kwargs
+        kwargs: dict[str, Any] = {key: one for key, one in offered.items() if key in parameters}
+        kwargs |= self._kwargs
         if self.is_external and after:
             kwargs["worker_id"] = kwargs.get("worker_id", 0) + after
             kwargs |= {"seed": kwargs["seed"] + after} if "seed" in kwargs else {}

@@ -30,7 +30,9 @@ class BuiltInTorso(nn.Module):
         for n in self._fixed:
             kind = choose_vision(spaces[n], config.vision, config.channels)
             shape = encoder.shapes[n]
-            reader = _Flatten() if kind == "flat" else Convolutions(shape, kind, config.channels)
+            reader: nn.Module = (
+                _Flatten() if kind == "flat" else Convolutions(shape, kind, config.channels)
+            )
             if config.vision_size and is_picture(spaces[n]):
                 width = reader(torch.zeros(1, *shape)).shape[1]
                 reader = nn.Sequential(reader, nn.Linear(width, config.vision_size), nn.ReLU())

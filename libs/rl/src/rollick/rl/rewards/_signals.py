@@ -94,7 +94,7 @@ class Rewards(nn.Module):
 
     def learn(self, batch: SampleBatch, rng: np.random.Generator) -> dict[str, float]:
         """Train the learned signals on new transitions, and return numbers to log."""
-        metrics = {}
+        metrics: dict[str, float] = {}
         for name, signal in self.signals.items():
             metrics |= {f"{name}/{key}": value for key, value in signal.learn(batch, rng).items()}
             if signal.encoder is not None:
