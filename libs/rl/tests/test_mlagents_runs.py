@@ -116,7 +116,8 @@ def test_a_runs_life():
     with pytest.raises(KeyboardInterrupt):
         run(["reach"], config, [interrupt], run_id="b", initialize_from="a")
     assert Path("results/b/Reach.onnx").exists()
-    assert np.array_equal(weights("results/b"), weights())
+    first, second = (Policy.load(one).network.dense[0].weight for one in (RUN, "results/b"))
+    assert first.equal(second)
 
     (RUN / "notes.txt").write_text("Mine")
     reach["max_steps"] = 1
@@ -178,7 +179,7 @@ def test_each_real_config_trains(shared_data, name):
             "batch_size": min(tuned["batch_size"], 128),
         }
         tuned |= {"buffer_init_steps": 200} if is_sac else {}
-        behavior |= {"max_steps": 400, "summary_freq": 400}
+        behavior |= {"max_steps": 640, "summary_freq": 640}
         for section in (
             behavior.get("behavioral_cloning"),
             behavior.get("reward_signals", {}).get("gail"),

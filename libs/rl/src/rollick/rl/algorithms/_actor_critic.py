@@ -106,8 +106,11 @@ class ActorCritic(Algorithm):
         means = self._means(estimates.pop("earned"), found)
         examples = examples.replace(**estimates)
         values, advantages, targets = (examples[key] for key in ("values", "advantages", "targets"))
+        ends = batch.trajectory_ends() | self._cuts(batch)
         if config.normalize_advantages:
-            advantages = standardize(advantages)
+            # Padding counts as zeros, as in ML-Agents, whose entropy weights are tuned to that.
+            padding = self._sequences.padding(ends) if self._sequences else 0
+            advantages = standardize(np.pad(advantages, (0, padding)))[: len(batch)]
         if not config.ratio_per_dimension:
             examples = examples.replace(log_probs=batch["log_probs"].sum(axis=1))
         examples = self.arrange(examples.replace(advantages=advantages.astype("f")), batch)
@@ -118,7 +121,6 @@ class ActorCritic(Algorithm):
             size = min(config.minibatch_size, self._batch_size)
             metrics = self.learner.learn(examples, settings, minibatch_size=size, **options)
         else:
-            ends = batch.trajectory_ends() | self._cuts(batch)
             metrics = self._sequences.learn(
                 examples, ends, settings, room=self._batch_size, **options
             )

@@ -32,6 +32,10 @@ class Sequences:
         """Return the length of the windows, given how many rows the loss has."""
         return rows // self._count if self._trims else self._length
 
+    def padding(self, ends: NDArray[np.bool_]) -> int:
+        """Return how many rows would fill out every sequence of a batch with these ``ends``."""
+        return len(self._starts(ends)) * self._length - len(ends)
+
     def learn(
         self,
         batch: SampleBatch,
@@ -53,9 +57,7 @@ class Sequences:
             rng: What shuffles the sequences.
         """
         self._learner.stage.load(batch, settings, room=max(room, len(batch)) * 3 // 2)
-        rows = np.arange(len(batch))
-        places = rows - np.maximum.accumulate(np.where(np.roll(ends, 1), rows, 0))
-        starts = np.flatnonzero(places % self._length == 0)
+        starts = self._starts(ends)
         lengths, count = np.diff(starts, append=len(batch)), self._count
         for _ in range(epochs):
             # Those left over sit this pass out.
@@ -67,3 +69,8 @@ class Sequences:
                 taken = starts[chosen, None] + steps * real
                 self._learner.step(taken.ravel(), (real / real.sum()).astype(np.float32).ravel())
         return self._learner.report()
+
+    def _starts(self, ends: NDArray[np.bool_]) -> NDArray[np.intp]:
+        rows = np.arange(len(ends))
+        places = rows - np.maximum.accumulate(np.where(np.roll(ends, 1), rows, 0))
+        return np.flatnonzero(places % self._length == 0)

@@ -53,6 +53,9 @@ class Trunk(nn.Module):
             self.memory = Memory(
                 config.memory, self.width, config.memory_size, config.memory_layers
             )
+            for weight in self.memory.parameters() if config.init == "lecun" else ():
+                if weight.ndim == 2:
+                    nn.init.normal_(weight, std=weight.shape[1] ** -0.5)
             self.width, self.memory_size = config.memory_size, self.memory.size
 
     def forward(
@@ -117,8 +120,9 @@ def _initialize(layer: nn.Linear | nn.Conv2d, config: ModelConfig, gain: float) 
         torch.set_num_threads(threads)
         nn.init.zeros_(layer.bias)
     elif config.init == "lecun" and layer.bias is not None:
-        # Hidden layers get no more than 1. A last layer may ask for less.
-        nn.init.normal_(layer.weight, std=min(gain, 1) / math.sqrt(layer.weight[0].numel()))
+        # As in ML-Agents: 1, or a fifth for a last layer that asks to be small.
+        scale = 1 if gain >= 1 else 0.2
+        nn.init.normal_(layer.weight, std=scale / math.sqrt(layer.weight[0].numel()))
         nn.init.zeros_(layer.bias)
     return layer
 

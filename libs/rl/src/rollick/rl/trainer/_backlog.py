@@ -14,6 +14,9 @@ class Backlog:
     """Holds rollouts for a number of rounds or, with ``update_every``, up to a number of rows.
 
     It need not be saved, since unfinished episodes restart on resuming.
+
+    Attributes:
+        is_before_first_update: Whether it is gathering towards ``update_every`` for the first time.
     """
 
     def __init__(self, config: Config) -> None:
@@ -23,6 +26,7 @@ class Backlog:
         self._padded_to = config.model.sequence_length if is_padded else 1
         self._batches: list[SampleBatch] = []
         self._count, self._density = 0, 1.0
+        self.is_before_first_update = self._wanted is not None
 
     @property
     def shortfall(self) -> float:
@@ -51,6 +55,7 @@ class Backlog:
             np.maximum.at(last_end, agents[ends], rows[ends])
             is_whole = rows <= last_end[agents]
             batch, self._batches = batch.take(is_whole), [batch.take(~is_whole)]
+        self.is_before_first_update = False
         self._count, self._density = 0, min(len(batch) / max(self._count, 1), 1)
         return batch if len(batch) else None
 

@@ -221,7 +221,11 @@ class Roster:
                 metrics |= self.named(policy_id, algorithm.train_on(due, progress, rng))
                 self.gradient_steps += algorithm.gradient_steps
         for policy_id, batch in batches.items():
-            self.members[policy_id].steps += len(batch)
+            member = self.members[policy_id]
+            member.steps += len(batch)
+            if member.backlog.is_before_first_update and not member.has_stopped:
+                # Or the first update would learn from inputs of a scale that it never sees again.
+                self.algorithm(policy_id).policy.encoder.update(batch["obs"])
         return metrics
 
     def fix_logging(self) -> bool:
