@@ -117,5 +117,8 @@ def test_wrong_parameters_are_refused(parameters, message):
 
 
 def test_a_config_with_parameters_reads_back():
-    config = load_config("CartPole-v1", env_parameters=course({}) | {"g": sampler("uniform")})
+    config = load_config(
+        "CartPole-v1", env_parameters=course({}) | {"g": sampler("uniform", max_value="2")}
+    )
+    assert config.parameters_in({})["g"] == sampler("uniform", max_value=2)
     assert load_config(config.to_plain()) == config

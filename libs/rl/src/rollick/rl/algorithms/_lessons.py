@@ -1,6 +1,7 @@
 """The keys under ``env_parameters``."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, PlainValidator, model_serializer, model_validator
@@ -10,7 +11,20 @@ from rollick.rl._settings import Integer, Real, Settings
 
 
 def _checked(given: Any) -> Any:
+    given = _with_numbers(given)
     Sampler.of("value", given)
+    return given
+
+
+def _with_numbers(given: Any) -> Any:
+    """Read numbers that are in quotes, as every other key does."""
+    if isinstance(given, Mapping):
+        return {key: _with_numbers(one) for key, one in given.items()}
+    if isinstance(given, list | tuple):
+        return [_with_numbers(one) for one in given]
+    for kind in (int, float) if isinstance(given, str) else ():
+        with suppress(ValueError):
+            return kind(given)
     return given
 
 
