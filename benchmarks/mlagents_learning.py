@@ -24,7 +24,7 @@ _SEEDS, _SUMMARIES, _MOST = 3, 10, 1.2
 # Smaller buffers and networks than the races', so that each game is learned in half a minute.
 _SMALLER: dict[str, tuple[int, dict[str, Any], dict[str, Any]]] = {
     "ball": (30_000, {"buffer_size": 2000, "learning_rate": 1e-3}, {}),
-    "sac": (5000, {"learning_rate": 1e-3, "steps_per_update": 5, "init_entcoef": 0.02}, {}),
+    "sac": (10_000, {"learning_rate": 3e-3, "tau": 0.1, "init_entcoef": 0.02}, {}),
     "poca": (
         25_000,
         {"batch_size": 256, "buffer_size": 1024, "learning_rate": 1e-3},
@@ -53,7 +53,8 @@ def curve(name: str, side: str, folder: Path | None) -> list[tuple[int, float]]:
         "summary_freq": steps // _SUMMARIES,
         "max_steps": int(steps * _MOST) if side == "Rollick" else steps,
     }
-    game = "reach" if name == "sac" else game  # SAC needs minutes for the ball.
+    if name == "sac":
+        settings["reward_signals"] = {"extrinsic": {"gamma": 0.95}}
     setup, python = setups(name, Workload(game, settings))[side], python_for(side)
 
     def run(seed: int) -> dict[int, float]:
@@ -91,6 +92,8 @@ def main() -> None:
     for name in arguments.workloads:
         theirs, ours = (curve(name, side, arguments.keep) for side in ("ML-Agents", "Rollick"))
         first, best = theirs[0][1], max(reward for _, reward in theirs)
+        if best <= first:
+            sys.exit(f"ML-Agents learned nothing in {name}, so there is no reward to reach.")
         reward = first + 0.9 * (best - first)
         official, own = steps_to(reward, theirs), steps_to(reward, ours)
         ratios.append(own / official)
