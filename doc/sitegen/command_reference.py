@@ -21,6 +21,8 @@ def _sections(command: Any, name: str) -> Iterator[str]:
     context = command.context_class(command)
     usage, rows = [name], []
     for parameter in command.params:
+        if getattr(parameter, "hidden", False):
+            continue
         label, meaning = parameter.get_help_record(context)
         if parameter.param_type_name == "argument":
             label = parameter.metavar or parameter.name.upper()
