@@ -2,11 +2,10 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from os import PathLike
-from types import MappingProxyType
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -15,18 +14,16 @@ import torch
 from rollick.envs import BatchEnv, UsageError
 from rollick.rl._files import prepare_output
 from rollick.rl._seeding import Stream, derive_seed, keeping_globals, seed_globals
-from rollick.rl.algorithms import Algorithm
 from rollick.rl.batch import MultiAgentBatch
 from rollick.rl.evaluation import Episodes, Rollout
 from rollick.rl.execution import ReplayBuffer
 from rollick.rl.offline.recording import Recorder
-from rollick.rl.policy import AgentMapping, Player, Policy
-from rollick.rl.policy._mapping import read_mapping
 from rollick.rl.trainer import _state
 from rollick.rl.trainer._curriculum import Curriculum
 from rollick.rl.trainer._evaluator import Evaluator
 from rollick.rl.trainer._history import Metrics
 from rollick.rl.trainer._interrupts import Interrupted, Interrupts
+from rollick.rl.trainer._lineup import Lineup
 from rollick.rl.trainer._load_config import ConfigSource
 from rollick.rl.trainer._progress import Progress
 from rollick.rl.trainer._record import Record
@@ -68,7 +65,7 @@ class TrainResult:
     reason: _Reason | None
 
 
-class Trainer:
+class Trainer(Lineup):
     """Trains a policy: collect a rollout, learn from it, evaluate, save, repeat.
 
     As a context manager, it closes its envs.
@@ -157,44 +154,14 @@ class Trainer:
         return cls(settings.pop("env", {}), out=run, resume=True, **settings)
 
     @property
-    def policy(self) -> Policy:
-        """The policy being trained or, if several are, the first."""
-        return self.algorithm.policy
-
-    @property
-    def algorithm(self) -> Algorithm:
-        """What trains :attr:`policy`."""
-        return self._roster.algorithm(self._roster.main_id)
-
-    @property
     def env(self) -> BatchEnv:
         """The envs or, with workers, a closed copy that only tells what they are like."""
         return self._env
 
     @property
-    def policies(self) -> Mapping[str, Player]:
-        """Every policy, by id."""
-        return MappingProxyType(self._roster.policies)
-
-    @property
-    def trainable(self) -> tuple[str, ...]:
-        """The ids of the policies that learn."""
-        return tuple(self._roster.trainable)
-
-    @property
-    def policy_steps(self) -> Mapping[str, int]:
-        """How many transitions each learner has made."""
-        return {one: self._roster.members[one].steps for one in self._roster.trainable}
-
-    @property
     def lessons(self) -> Mapping[str, int]:
         """The lesson, from 0, that each parameter with a curriculum has come to."""
         return dict(self._progress.lessons)
-
-    @property
-    def ratings(self) -> Mapping[str, float]:
-        """In self-play, the Elo of each learner and snapshot."""
-        return dict(self._league.standings.ratings) if self._league else {}
 
     @property
     def result(self) -> TrainResult:
@@ -249,65 +216,6 @@ class Trainer:
             self._reason = "interrupted" if interrupts.received else self._reason
         return self.result
 
-    def add_policy(
-        self,
-        policy_id: str,
-        policy: Player | None = None,
-        *,
-        mapping: AgentMapping | str | None = None,
-        trainable: Collection[str] | None = None,
-        **settings: Any,
-    ) -> Player:
-        """Add a policy, between calls of :meth:`train` or from a callback, and return it.
-
-        Workers and evaluation have it before it acts. Running episodes keep their policies.
-
-        Args:
-            policy_id: Its id.
-            policy: One to copy, or a scripted one. By default it is built from the settings.
-            mapping: A new mapping from agents to policies. By default, the current one stays.
-            trainable: The ids that learn from now on. By default those that do, and this one if it
-                is built anew.
-            **settings: What the ``policies`` key takes: config keys of its own, ``behavior``,
-                ``frozen`` or ``scripted``.
-
-        Raises:
-            rollick.envs.UsageError: If the id is taken, or the mapping or ``trainable`` names no
-                policy. Nothing is changed.
-        """
-        self._check_suits_the_league(mapping)
-        self._roster.add(policy_id, policy, {"init_from": None} | settings, mapping, trainable)
-        return self._roster.policies[policy_id]
-
-    def remove_policy(
-        self,
-        policy_id: str,
-        *,
-        mapping: AgentMapping | str | None = None,
-        trainable: Collection[str] | None = None,
-    ) -> None:
-        """Remove a policy. It finishes its running episodes, which nobody learns from.
-
-        The other arguments are those of :meth:`add_policy`.
-
-        Raises:
-            rollick.envs.UsageError: If there is no such policy, or the mapping still needs it.
-                Nothing is changed.
-        """
-        self._check_suits_the_league(mapping)
-        self._roster.remove(policy_id, mapping, trainable)
-
-    def remap(
-        self, mapping: AgentMapping | str | None = None, *, trainable: Collection[str] | None = None
-    ) -> None:
-        """Change who plays whom in new episodes, or who learns, as :meth:`add_policy` can."""
-        self._check_suits_the_league(mapping)
-        roster = self._roster
-        roster.arrange(
-            roster.mapping if mapping is None else read_mapping(mapping),
-            roster.trainable if trainable is None else trainable,
-        )
-
     def stop(self) -> None:
         """Ask :meth:`train` to return after the current iteration. Callbacks call this."""
         self._reason = self._reason or "stopped"
@@ -340,10 +248,6 @@ class Trainer:
 
     def _is_out_of_steps(self) -> bool:
         return self._progress.steps >= self.target_steps or self._roster.has_finished
-
-    def _check_suits_the_league(self, mapping: Any) -> None:
-        if self._league and mapping is not None and not isinstance(mapping, Mapping):
-            raise UsageError("Self-play chooses the opponents, so the mapping must be a table.")
 
     def _iterate(self, interrupts: Interrupts, goal: float | None) -> None:
         progress, began = self._progress, time.perf_counter()
