@@ -27,7 +27,9 @@ class HintFormatter:
     """The ``typehints_formatter``. It returns ``None`` for what the extension gets right."""
 
     def __init__(self, api: Api) -> None:
-        self._classes = {name.value: name.path for name in api.names if inspect.isclass(name.value)}
+        self._classes = {
+            name.value: name.path for name in api.names if name.kind in ("class", "exception")
+        }
         self._aliases = {"numpy.typing.ArrayLike": ArrayLike} | {
             name.path: _evaluated(name) for name in api.names if name.kind == "type"
         }
@@ -36,6 +38,8 @@ class HintFormatter:
         """Return a hint as reStructuredText."""
         origin, arguments = get_origin(hint), get_args(hint)
         for path, alias in self._aliases.items():
+            if type(alias) is type:
+                continue  # Another name for `int` must not stand for every one.
             # Unions such as `str | Callable` are often equal by chance.
             if hint is alias or (hint == alias and origin not in (Union, UnionType)):
                 return f":py:obj:`~{path}`"
