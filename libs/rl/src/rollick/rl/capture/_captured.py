@@ -92,14 +92,21 @@ class Captured:
         The results are those of calling in order. The function must not be ``batched``.
         """
         results: list[Any] = [None] * len(calls)
-        unclaimed = iter(list(enumerate(calls)))
 
-        def work(lane: Replay) -> None:
+        def work(lane: Any) -> None:
             for index, arrays in unclaimed:
-                results[index] = _run(lane, lane.inputs, arrays, None)
+                for buffer, array in zip((*lane.inputs, *lane.noise), arrays, strict=True):
+                    buffer[...] = array
+                results[index] = [result.copy() for result in lane.compute()]
 
         with self._lock:
-            ours, *others = self._find(calls[0])[0].lanes(len(calls))
+            lanes: Any = self._find(calls[0])[0].lanes(len(calls))
+            ours, *others = lanes
+            if not others:
+                return [_run(ours, ours.inputs, arrays, None) for arrays in calls]
+            # Random numbers are drawn here, in order, whichever thread comes to use them.
+            drawn = [[*arrays, *(one.copy() for one in ours.draw())] for arrays in calls]
+            unclaimed = iter(list(enumerate(drawn)))
             helpers = [_threads.submit(work, lane) for lane in others]
             try:
                 work(ours)

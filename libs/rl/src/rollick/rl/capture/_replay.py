@@ -54,7 +54,11 @@ class Replay:
 
 
 class OnnxReplay(Replay):
-    """Runs a trace in ONNX Runtime, reading weights straight from PyTorch's memory."""
+    """Runs a trace in ONNX Runtime, reading weights straight from PyTorch's memory.
+
+    Attributes:
+        noise: The buffers of its random draws.
+    """
 
     def __init__(
         self,
@@ -77,6 +81,7 @@ class OnnxReplay(Replay):
             partial(getattr(buffer, value.args[0]), *value.args[1:], **value.kwargs)
             for value, buffer in draws.items()
         ]
+        self.noise = [buffer.numpy() for buffer in draws.values()]
         sources = dict(zip(trace.arguments, buffers, strict=True)) | draws
         sources |= zip(trace.select(RESIDENT), map(Tensor.detach, self._residents), strict=True)
         results = [*trace.outputs, *(value for _, value in trace.updates)]
@@ -99,8 +104,17 @@ class OnnxReplay(Replay):
 
     def run(self) -> Sequence[NDArray[Any]]:
         """Run the graph, then copy what it changed back to where it belongs."""
+        self.draw()
+        return self.compute()
+
+    def draw(self) -> Sequence[NDArray[Any]]:
+        """Fill the buffers of random numbers, and return them."""
         for draw in self._draws:
             draw()
+        return self.noise
+
+    def compute(self) -> Sequence[NDArray[Any]]:
+        """Run the graph on the random numbers that are there."""
         self._session.run_with_iobinding(self._binding)
         for target, changed in self._updates:
             target[...] = changed
@@ -141,7 +155,7 @@ class OnnxReplay(Replay):
     def lanes(self, calls: int) -> Sequence[Replay]:
         """Return a replay for each thread, unless the order of the calls matters."""
         count = min(calls, _threads_for(calls * self._work))
-        if count < 2 or self._draws or self._updates:
+        if count < 2 or self._updates:
             return [self]
         while len(self._twins) < count:
             buffers = [buffer.clone() for buffer in self._buffers]

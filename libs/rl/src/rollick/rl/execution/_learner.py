@@ -1,5 +1,6 @@
 """Gradient steps on minibatches, each replayed as a single captured call."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -26,6 +27,8 @@ called ``priority`` is not averaged: :meth:`Learner.step` returns it.
 # On a CPU, a large minibatch's gradient is summed over shards of about this many rows. A shard's
 # activations fit in a core's cache, and cores share out shards far better than single operators.
 _SHARD_ROWS = 1024
+# A smaller one is halved if its rows times the weights come to this.
+_WORK_TO_HALVE = 16_000_000
 
 
 class DivergedError(RuntimeError):
@@ -72,6 +75,10 @@ class Learner(nn.Module):
         self._trained = self._trainable()
         device = self.optimizer.steps.device
         self._is_on_cpu, self.stage = device.type == "cpu", stage or Stage(device)
+        # Convolutions run in PyTorch, which has threads of its own, and batch norm wants all rows.
+        is_whole = any(isinstance(one, nn.Conv2d | nn.BatchNorm1d) for one in module.modules())
+        weights = len(self.optimizer.weights)
+        self._rows_to_halve = math.inf if is_whole else max(_WORK_TO_HALVE / weights, 128)
         self._terms: list[str] = []
         self._versions = [-1]  # Lists, since setting a module's attribute is slow.
         self._results: list[NDArray[Any]] = []
@@ -180,7 +187,8 @@ class Learner(nn.Module):
         return [id(parameter) for parameter in self._parameters_now() if parameter.requires_grad]
 
     def _shards(self, rows: int) -> int:
-        return max(min(rows // _SHARD_ROWS, rows // self._window), 1) if self._is_on_cpu else 1
+        wanted = max(rows // _SHARD_ROWS, 1 + (rows >= self._rows_to_halve))
+        return max(min(wanted, rows // self._window), 1) if self._is_on_cpu else 1
 
     def _descend_at_once(self, rows: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
         gradient, sums, *priorities = self._gradient(rows, weights)
