@@ -11,6 +11,8 @@ Metrics: TypeAlias = dict[str, float]
 # A row must be this fraction of the run so far after the one before. So every iteration of a short
 # run is logged, and a run of a billion steps has some thousands of rows.
 _ROW_SPACING = 1 / 500
+# Algorithms whose iterations are a few dozen steps would spend a fifth of their time logging.
+_EARLY_SPACING, _EARLY_STEPS = 1 / 50, 1000
 
 
 class History:
@@ -38,7 +40,8 @@ class History:
         numbers = {**metrics, **{f"info/{name}": mean for name, mean in stats.items()}}
         row = {key: n for key, n in numbers.items() if n is not None and math.isfinite(n)}
         last = self.rows[-1]["steps"] if self.rows else 0
-        if kept := keep or row["steps"] >= last * (1 + _ROW_SPACING):
+        gap = max(last * _ROW_SPACING, min(last * _EARLY_SPACING, _EARLY_STEPS))
+        if kept := keep or row["steps"] >= last + gap:
             self.rows.append(row)
             self._unlogged = []
         return row, kept
