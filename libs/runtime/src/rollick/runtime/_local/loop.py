@@ -225,13 +225,18 @@ class Loop:
                 self._guard.deliver()
             events = poll(self._poller, 0 if self.dropped else timeout, spin=spin)
         finally:
-            self._lock.acquire()
-            self.is_polling = False
-            if self._waiters:
-                self._changed.notify_all()
-            if self._is_resting:
-                self._is_resting = False
-                self._needed.set()
+            try:
+                self._lock.acquire()
+            except KeyboardInterrupt:  # It came while another thread had the lock.
+                self._lock.acquire()
+                raise
+            finally:
+                self.is_polling = False
+                if self._waiters:
+                    self._changed.notify_all()
+                if self._is_resting:
+                    self._is_resting = False
+                    self._needed.set()
         if self._ended is None:
             self._handle(events)
 
